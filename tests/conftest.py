@@ -31,3 +31,22 @@ def real_gpu_settings_are_out_of_reach(monkeypatch):
 def private_store(monkeypatch, tmp_path):
     monkeypatch.setenv("GEMMETER_HOME", str(tmp_path / "gemmeter-home"))
     monkeypatch.setenv("GEMMETER_POWER_NOTES", str(tmp_path / "power-notes"))
+
+
+@pytest.fixture(autouse=True)
+def stand_in_profile(request, private_store):
+    """Lend Hopper's profile to a GPU that has none, so that `matmul` reaches our kernels there."""
+    if not request.node.get_closest_marker("gpu"):
+        return
+    from gemmeter.kernels.gpu import profiles
+    from gemmeter.kernels.gpu.arch import gpu_at, profile_kind
+    from gemmeter.records.problem import STORAGE
+
+    gpu, lent = gpu_at(0), profiles.shipped("sm90")
+    if (gpu.profile and gpu.profile.made_with == lent.made_with) or gpu.capability < (8, 0):
+        return
+    kind = profile_kind(0, gpu.capability)
+    lent.made_with = kind.made_with()
+    lent.proved = [each for each in lent.proved if STORAGE[each].least_capability <= gpu.capability]
+    profiles.store(kind, lent)
+    gpu_at.cache_clear()

@@ -5,6 +5,7 @@ import torch
 from fakes import ladder
 
 from gemmeter.kernels.gpu.arch import gpu_at
+from gemmeter.measure import inputs
 from gemmeter.measure.hard_inputs import HARD_INPUTS, allowed_roundings
 from gemmeter.records.problem import Problem
 
@@ -50,10 +51,24 @@ def test_ragged_shapes_are_right(gpu, kernel, dtype, m, n, k, batch, layout):
 
 
 @pytest.mark.parametrize(("kernel", "dtype"), [("naive", "fp64"), *KERNELS[:2]])
-@pytest.mark.parametrize(("m", "n", "k", "batch", "layout"), RAGGED[3:])
+@pytest.mark.parametrize(("m", "n", "k", "batch", "layout"), RAGGED)
 def test_turings_kernels_are_right(kernel, dtype, m, n, k, batch, layout):
     problem = Problem(m=m, n=n, k=k, batch=batch, layout=layout, dtype=dtype)
     assert ladder.fault(kernel, gpu_at(0, "sm75"), problem, "cuda:0") is None
+
+
+def test_fp64_has_the_same_bits_on_the_portable_loop():
+    if gpu_at(0).capability <= (8, 0):
+        pytest.skip("this GPU is no newer than sm80")
+    problem = Problem(m=2050, n=2310, k=4100, dtype="fp64")
+    a, b = inputs.operands(problem, "cuda:0")
+    native, portable = (
+        ladder.run(
+            ladder.planner_for("split"), gpu, a, b, inputs.poisoned_output(problem, "cuda:0")
+        )
+        for gpu in (gpu_at(0), gpu_at(0, "sm80"))
+    )
+    assert torch.equal(native, portable)
 
 
 def test_tf32_rounds_its_operands(gpu):
