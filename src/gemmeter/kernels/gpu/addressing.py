@@ -98,7 +98,7 @@ def apply_epilogue(
     """
     if EPILOGUE == "residues":
         total = reduce_modulo(total, tl.load(epilogue.chosen + 1 + batch // epilogue.planes))
-    elif EPILOGUE != "none":
+    elif EPILOGUE != "none" and EPILOGUE != "optional":
         total *= epilogue.alpha
     if EPILOGUE == "bias" or EPILOGUE == "matrix":
         source = epilogue.addend + PART + tl.cast(batch, tl.int64) * epilogue.batch_stride

@@ -121,8 +121,8 @@ class Geometry(NamedTuple):
     c: View
     epilogue: Epilogue | Moduli = Epilogue()
     epilogue_kind: str = "none"
-    """It is `none`, `scale` for alpha alone, `bias` if the addend's rows are alike, `matrix`, or
-    `residues`."""
+    """It is `none`, `scale` for alpha alone, `bias` if the addend's rows are alike, `matrix`,
+    `residues`, or `optional` for plain sums, which are skipped if the device chooses no moduli."""
     is_symmetric: bool = False
     """B is A's transpose or conjugate transpose, so only C's lower triangle need be computed."""
     conjugated: tuple[bool, bool] = (False, False)

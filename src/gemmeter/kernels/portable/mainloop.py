@@ -119,7 +119,8 @@ def portable_product(
     PRECISION: tl.constexpr,
     NO_PREFETCH: tl.constexpr,
 ) -> None:
-    if EPILOGUE == "residues":  # noqa: SIM102 - only this test is made when compiling.
+    # Only the outer test is made when compiling.
+    if EPILOGUE == "residues" or EPILOGUE == "optional":  # noqa: SIM102
         if tl.program_id(0) >= for_chosen_moduli(schedule, epilogue).work_tiles:
             return
     plane, tile_m, tile_n = locate(tl.program_id(0), schedule)

@@ -348,7 +348,7 @@ def run_pipeline(
     CONFIG: gl.constexpr,
 ) -> None:
     """Run the pipeline with CONSUME, which takes `_call`'s other arguments, as its consumers."""
-    if CONFIG.epilogue_kind == "residues":
+    if CONFIG.epilogue_kind == "residues" or CONFIG.epilogue_kind == "optional":
         schedule = for_chosen_moduli(schedule, epilogue)
     TILES: gl.constexpr = CONFIG.stages * CONFIG.parts
     SUBTILES: gl.constexpr = CONFIG.consumers * CONFIG.subtiles
