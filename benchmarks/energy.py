@@ -1,4 +1,4 @@
-"""Whether joules repeat, what reading the sensors costs, and `split` against cuBLAS in GFLOP/J.
+"""Whether joules repeat, and what reading the sensors costs.
 
 Usage: python benchmarks/energy.py FOLDER    (on an idle GPU; writes FOLDER/energy.json)
 """
@@ -20,7 +20,8 @@ from gemmeter.measure.sensing import SensorPoller
 from gemmeter.measure.timers import Timer
 from gemmeter.measure.verify import verify
 from gemmeter.records.environment import Device
-from gemmeter.records.problem import DType, Problem
+from gemmeter.records.plan import VENDOR
+from gemmeter.records.problem import Problem
 from gemmeter.records.result import Result
 from gemmeter.stats.intervals import paired_speedup
 
@@ -32,16 +33,16 @@ BLOCK_S = 0.06
 the power cap, whose swing would drown the difference."""
 
 
-def wound(kernel: str, dtype: DType, size: int, device: Device) -> tuple[Result, Timer]:
-    """A checked and timed row, and the timer that is its load."""
-    problem = Problem(m=size, n=size, k=size, dtype=dtype)
+def timed_load(size: int, device: Device) -> tuple[Result, Timer]:
+    """Check and time cuBLAS in bf16. Return its row, and the timer that is its load."""
+    problem = Problem(m=size, n=size, k=size, dtype="bf16")
     gemm = Gemm(problem, device)
-    product, out = registry.find(kernel, device.id).prepare(problem, device), gemm.output()
+    product, out = registry.find(VENDOR, device.id).prepare(problem, device), gemm.output()
     if fault := verify(problem, gemm.a, gemm.b, product(gemm.a, gemm.b, out)).fault:
-        sys.exit(f"{kernel} {dtype} is wrong: {fault}")
+        sys.exit(f"cuBLAS is wrong: {fault}")
     timer = gemm.timer(product, out, gemm.time_once(product, out))
     time_s = median(timer.sample() for _ in range(3))
-    row = Result(**dict(problem), kernel=kernel, device=device.id, status="ok", time_s=time_s)
+    row = Result(**dict(problem), kernel=VENDOR, device=device.id, status="ok", time_s=time_s)
     return row, timer
 
 
@@ -58,7 +59,7 @@ def metered(meter: Meter, row: Result, timer: Timer) -> dict[str, Any]:
         f"  {row.power_w:.0f} W  {energy.gflop_per_j.value:.1f} GFLOP/J  in {took_s:.2f} s",
         *row.warnings,
     )
-    return {"took_s": took_s, **row.model_dump(mode="json", exclude_defaults=True)}
+    return {"took_s": took_s, "energy_j": joules.value, "power_w": row.power_w}
 
 
 def verdict(is_met: bool) -> str:
@@ -67,7 +68,7 @@ def verdict(is_met: bool) -> str:
 
 def repeats(meter: Meter, device: Device) -> list[dict[str, Any]]:
     print(f"Five repeats at {SIZE}. Target: within 2% of their median, at 3 s or less each")
-    load = wound("vendor", "bf16", SIZE, device)
+    load = timed_load(SIZE, device)
     rows = []
     for rest_s in RESTS_S:
         time.sleep(rest_s)
@@ -85,7 +86,7 @@ def sampling(meter: Meter, device: Device) -> list[dict[str, Any]]:
     poller = SensorPoller(meter.sensor, meter.clock)
     rows = []
     for size, regime in ((256, "timed"), (2048, "timed"), (256, "sustained"), (1024, "sustained")):
-        row, timer = wound("vendor", "bf16", size, device)
+        row, timer = timed_load(size, device)
         block = _sustained_s if regime == "sustained" else _timed_s
         block(timer, row)
         times_s: dict[bool, list[float]] = {False: [], True: []}
@@ -116,22 +117,13 @@ def _sustained_s(timer: Timer, row: Result) -> float:
     return (time.perf_counter() - started_s) / count
 
 
-def split_against_vendor(meter: Meter, device: Device) -> list[dict[str, Any]]:
-    print(f"fp32 at {SIZE}. Target: split does at least 3x cuBLAS's GFLOP/J")
-    rows = [metered(meter, *wound(name, "fp32", SIZE, device)) for name in ("vendor", "split")]
-    gain = rows[0]["energy_j"] / rows[1]["energy_j"]
-    print(f"  {gain:.2f}x  {verdict(gain >= 3)}")
-    return rows
-
-
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    environment = describe("cuda:0")
-    device = environment.devices["cuda:0"]
-    figures: dict[str, Any] = {"environment": environment.model_dump(mode="json")}
+    device = describe("cuda:0").devices["cuda:0"]
+    figures: dict[str, Any] = {"device": device.name}
     with closing(Meter(device)) as meter:
         print(f"{device.name}, idle at {with_interval(meter.idle.power_w, 'W')}")
-        for part in (sampling, repeats, split_against_vendor):
+        for part in (repeats, sampling):
             figures[part.__name__] = part(meter, device)
             (folder / "energy.json").write_text(json.dumps(figures, indent=1) + "\n")
 

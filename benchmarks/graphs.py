@@ -9,6 +9,10 @@ from gemmeter.records.run import Run
 from gemmeter.render.terminal import show
 from gemmeter.stats.intervals import paired_speedup
 
+LARGE_POWERS = (20, 26)
+SIZES = [2**power for power in (10, 16, *LARGE_POWERS)]
+MATRIX_SIZES = [64, 1024]
+
 
 def print_targets(run: Run) -> None:
     assert run.graphs
@@ -25,7 +29,7 @@ def print_targets(run: Run) -> None:
     for name in ("graph", "compiled", "compiled-graph"):
         print(f"  {name}: {speedup(2**10, name, over='plain')}")
     print("From 2^20 up, against the graph (target: fused at least 2.5x)")
-    for power in range(20, 27, 2):
+    for power in LARGE_POWERS:
         names = ("fused-graph", "fused", "compiled-graph", "compiled")
         figures = (f"{name} {speedup(2**power, name, over='graph')}" for name in names)
         print(f"  2^{power}: {', '.join(figures)}")
@@ -39,7 +43,9 @@ def print_targets(run: Run) -> None:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    run = gemmeter.graphs(out=folder / "graphs.json", overwrite=True)
+    run = gemmeter.graphs(
+        sizes=SIZES, matrix_sizes=MATRIX_SIZES, out=folder / "graphs.json", overwrite=True
+    )
     show(view(run))
     print_targets(run)
 

@@ -1,35 +1,45 @@
 """`gemmeter.matmul` and the kernels behind it, in turns with their peers. Needs an H100 or H200.
 
 From the repository's root: python benchmarks/matmul.py FOLDER [NAME...] [--deepbench CSV].
-Each suite becomes an ordinary run file, and `benchmarks/publish.py` turns those into tables.
+A suite of a few shapes is saved as an ordinary run file, and one of many shapes as its totals.
+`benchmarks/targets.py` holds them against their targets.
 """
 
 import argparse
 import csv
+import json
 import time
+from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from statistics import geometric_mean
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from shapes import random_problems
 
+from gemmeter import formatting
 from gemmeter.kernels.interface import Kernel, Product
 from gemmeter.measure.planning import make_plan
 from gemmeter.measure.request import Request, Saved
 from gemmeter.measure.runner import Runner
 from gemmeter.measure.study import Study
-from gemmeter.records.environment import Device
+from gemmeter.records.environment import Device, Environment
 from gemmeter.records.plan import Case
 from gemmeter.records.problem import Problem
+from gemmeter.records.run import Run
+from gemmeter.stats.grouping import grouped
+from gemmeter.stats.intervals import paired_speedup
 
 TORCH, COMPILED = "torch.matmul", "torch.compile"
 UNALIGNED = "4095x4095x4095,4097x4097x4097,8192x50257x768,8192x768x50257,5124x9124x2560"
-QUICK_S = 0.012
+MANY_SHAPES_CAP_S = 0.012
+RANDOM_SHAPES = 200
 
 
 class PyTorch(Kernel):
-    """As programs call it. Unlike `vendor`, it may add slices of K in 16 bits."""
+    """This is the call that programs make. Unlike `vendor`, it may add slices of K in 16 bits."""
 
     def __init__(self, compiled: bool) -> None:
         self.compiled = compiled
@@ -52,108 +62,113 @@ class PyTorch(Kernel):
 class Suite(NamedTuple):
     options: dict[str, Any]
     sustained: Callable[[Case], bool] = lambda _: False
-    """The rows that also get an energy window."""
+    """This picks the rows that also get an energy window."""
     peers: tuple[str, ...] = ()
 
 
 def suites(deepbench: Path | None, drawn: Path) -> dict[str, Suite]:
-    split = {"kernels": "split,vendor", "dtypes": "fp32", "sizes": "4096"}
-    many = {"kernels": "auto", "time_cap_s": QUICK_S}
+    fp32 = {"kernels": "auto,vendor", "dtypes": "fp32", "sizes": "4096"}
+    many = {"kernels": "auto", "time_cap_s": MANY_SHAPES_CAP_S}
     found = {
-        "fp32": Suite(
+        "complex": Suite(
             {
-                "kernels": "auto,vendor",
-                "dtypes": "fp32",
-                "sizes": "1024,2048,4096,8192,16384",
-                "layouts": "all",
+                "kernels": "split,vendor",
+                "dtypes": "complex128,complex64",
+                "sizes": "1024,4096,8192",
             },
-            lambda case: case.layout == "rr",
+            lambda case: case.m == 8192,
         ),
-        **{
-            f"inputs-{kind}": Suite(split | {"inputs": kind})
-            for kind in ("normal", "relu", "positive", "wide", "scaled")
-        },
         "unaligned": Suite(
-            {
-                "kernels": "auto",
-                "dtypes": "bf16,fp16",
-                "shapes": f"1023x1023x1023,{UNALIGNED}",
-            },
-            lambda case: case.dtype == "bf16" and case.kernel != COMPILED,
+            {"kernels": "auto", "dtypes": "bf16", "shapes": f"1023x1023x1023,{UNALIGNED}"},
+            lambda case: case.m == 4095 and case.kernel != COMPILED,
             peers=(TORCH, COMPILED),
         ),
-        "aligned": Suite(
-            {
-                "kernels": "tensor,vendor",
-                "dtypes": "bf16,fp16,fp8",
-                "sizes": "2048,4096,8192,16384",
-            },
-            lambda case: case.m == 8192 and (case.dtype, case.layout) != ("fp8", "rr"),
-        ),
-        "int8": Suite(
-            {"kernels": "auto,tensor,vendor,torch", "dtypes": "int8", "sizes": "8192"},
-            lambda case: case.layout == "rc" and case.kernel in ("tensor", "vendor"),
-        ),
-        "wide": Suite(
-            {
-                "kernels": "auto,vendor",
-                "dtypes": "fp64,complex128,complex64",
-                "sizes": "4096,8192",
-            },
-            lambda case: case.m == 8192 and case.dtype != "fp64",
-        ),
-        "random": Suite(many | {"shapes_file": drawn}, peers=(TORCH,)),
+        "layouts": Suite(fp32 | {"layouts": "all"}),
+        **{
+            f"inputs-{kind}": Suite(fp32 | {"inputs": kind})
+            for kind in ("relu", "positive", "wide", "scaled")
+        },
+        "int8": Suite({"kernels": "auto,vendor,torch", "dtypes": "int8", "sizes": "8192"}),
     }
     if deepbench:
         options = many | {"dtypes": "fp32,bf16", "shapes_file": deepbench}
         found["deepbench"] = Suite(options, peers=(TORCH,))
-    return found
+    return found | {"random": Suite(many | {"shapes_file": drawn}, peers=(TORCH,))}
 
 
 def write_random_shapes(path: Path, seed: int) -> None:
+    problems = islice(random_problems(seed, {"fp32": 1, "bf16": 1}), RANDOM_SHAPES)
     with path.open("w", newline="") as file:
         columns = ["m", "n", "k", "batch", "layout", "dtype"]
         table = csv.DictWriter(file, columns, extrasaction="ignore")
         table.writeheader()
-        table.writerows(map(dict, islice(random_problems(seed, {"fp32": 1, "bf16": 1}), 200)))
+        table.writerows(map(dict, problems))
+
+
+def measure(name: str, suite: Suite, runner: Runner, environment: Environment, out: Path) -> Run:
+    plan = make_plan(Request(**suite.options, energy=False), environment.devices["cuda:0"])
+    plan.cases += [
+        case.model_copy(update={"kernel": peer}) for peer in suite.peers for case in plan.cases
+    ]
+    plan.energy_cases = list(filter(suite.sustained, plan.cases))
+    with Study("run", Saved(label=name, out=out, overwrite=True), runner) as study:
+        study.environment = environment
+        study.new_run(plan, command=["python", "benchmarks/matmul.py", "results/matmul", name])
+        study.measure()
+    return study.run
+
+
+def totals(run: Run) -> dict[str, Any]:
+    """Sum up `auto` against `torch.matmul` in each type. A repeated shape counts each time."""
+    counts = Counter({weight.problem: weight.count for weight in run.plan.weights})
+    peers = {row.problem: row for row in run.results if row.kernel == TORCH and row.time_s}
+    ours = [r for r in run.results if r.kernel == "auto" and r.time_s and r.problem in peers]
+    by_dtype = {}
+    for dtype, rows in grouped(ours, lambda row: row.dtype).items():
+        gains = {
+            formatting.shape(row): paired_speedup(row.samples_s, peers[row.problem].samples_s).value
+            for row in rows
+        }
+        by_dtype[dtype] = {
+            "shapes": len(rows),
+            "time_s": sum(row.time_s * (counts[row.problem] or 1) for row in rows),
+            "torch_s": sum(peers[row.problem].time_s * (counts[row.problem] or 1) for row in rows),
+            "mean_gain": geometric_mean(gains.values()),
+            "worst_gains": dict(sorted(gains.items(), key=lambda item: item[1])[:5]),
+        }
+    return {"device": run.environment.device_name, "faults": faults(run), "dtypes": by_dtype}
+
+
+def faults(run: Run) -> list[str]:
+    return [
+        f"{row.kernel} {row.dtype} {formatting.shape(row)} is {row.status}: {row.reason}"
+        for row in run.results
+        if row.status != "ok"
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help="the suites to run: by default, all")
-    parser.add_argument("--deepbench", type=Path, help="DeepBench's GEMM shapes, as m,n,k")
+    parser.add_argument("--deepbench", type=Path, help="a shapes file of DeepBench's products")
     parser.add_argument("--seed", type=int, default=3, help="of the random shapes")
-    parser.add_argument("--burst-only", action="store_true")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    write_random_shapes(drawn := options.folder / "random-shapes.csv", options.seed)
-    known = suites(options.deepbench, drawn)
-
-    with Runner(kernels={TORCH: PyTorch(False), COMPILED: PyTorch(True)}) as runner:
-        environment = runner.probe("cuda:0")
+    kernels = {TORCH: PyTorch(compiled=False), COMPILED: PyTorch(compiled=True)}
+    with TemporaryDirectory() as scratch, Runner(kernels=kernels) as runner:
+        write_random_shapes(drawn := Path(scratch, "random.csv"), options.seed)
+        known, environment = suites(options.deepbench, drawn), runner.probe("cuda:0")
         for name in options.names or known:
             started_s, suite = time.perf_counter(), known[name]
-            asked = suite.options | {"energy": False}
-            plan = make_plan(Request(**asked), environment.devices["cuda:0"])
-            plan.cases += [
-                case.model_copy(update={"kernel": peer})
-                for peer in suite.peers
-                for case in plan.cases
-            ]
-            if not options.burst_only:
-                plan.energy_cases = list(filter(suite.sustained, plan.cases))
             out = options.folder / f"{name}.json"
-            saved = Saved(label=name, out=out, overwrite=True, progress=False)
-            with Study("run", saved, runner) as study:
-                study.environment = environment
-                run = study.new_run(
-                    plan, command=["python", "benchmarks/matmul.py", "results", name]
-                )
-                study.measure()
-            faults = sum(row.status in ("wrong", "failed") for row in run.results)
+            if "shapes_file" in suite.options:
+                run = measure(name, suite, runner, environment, Path(scratch, out.name))
+                out.write_text(json.dumps(totals(run), indent=1) + "\n")
+            else:
+                run = measure(name, suite, runner, environment, out)
             took_s = time.perf_counter() - started_s
-            print(f"{name}: {len(run.results)} rows, {faults} wrong or failed, {took_s:.0f} s")
+            print(f"{name}: {len(run.results)} rows in {took_s:.0f} s", *faults(run), sep="\n  ")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode, flop_registry
 import gemmeter
 from gemmeter.commands.model.analysis import breakdown
 from gemmeter.commands.model.view import view
+from gemmeter.records.run import Run
 from gemmeter.render.terminal import show
 
 LLAMA_8B = {
@@ -66,7 +67,7 @@ def listing_cost(folder: Path) -> dict[str, float]:
 
 @torch.no_grad()
 def observe(architecture: str, settings: dict[str, Any], dtype: str, ids: torch.Tensor) -> Any:
-    """The real model's products by the FLOP counter, and their device time by the profiler."""
+    """Count the real model's FLOPs in products, and profile their device time."""
     config = transformers.AutoConfig.for_model(**settings)
     with torch.device("cuda"):
         kind = getattr(transformers, architecture)
@@ -89,7 +90,7 @@ def observe(architecture: str, settings: dict[str, Any], dtype: str, ids: torch.
     return flops, statistics.median(times_s)
 
 
-def compare(name: str, folder: Path) -> dict[str, float]:
+def predict(name: str, folder: Path) -> Run:
     settings, dtype, batch, tokens = PASSES[name]
     run = gemmeter.model(
         settings,
@@ -103,6 +104,11 @@ def compare(name: str, folder: Path) -> dict[str, float]:
         progress=False,
     )
     show(view(run))
+    return run
+
+
+def compare(name: str, run: Run) -> dict[str, float]:
+    settings, dtype, batch, tokens = PASSES[name]
     predicted = breakdown(run).time_s
     assert run.model and run.model.architecture and predicted
     ids = torch.randint(1000, (batch, tokens), device="cuda")
@@ -126,7 +132,9 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(1) as beside:
         listing = beside.submit(listing_cost, folder)
-        figures = {name: compare(name, folder) for name in PASSES if torch.cuda.is_available()}
+        # The runs come first, since they would see this process on the GPU once it had used it.
+        runs = {name: predict(name, folder) for name in PASSES if torch.cuda.device_count()}
+        figures = {name: compare(name, run) for name, run in runs.items()}
     cost = figures["listing-70b"] = listing.result()
     print(
         f"Listing a 70B model's training step: {cost['time_s']:.1f} s, {cost['memory_gb']:.2f} GB "

@@ -35,7 +35,7 @@ def timers(size: int, device: Device, cache: Cache, count: int) -> list[Timer]:
 
 
 def profiled_s(timer: Timer) -> float:
-    """A product's time inside its kernels, on the same buffers and in the same cache state."""
+    """Give a product's time inside its kernels, on the same buffers and cache state."""
     totals_us = []
     for _ in range(3):
         with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
@@ -90,11 +90,10 @@ def against_profiler(device: Device) -> list[dict[str, Any]]:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    environment = describe("cuda:0")
-    device = environment.devices["cuda:0"]
+    device = describe("cuda:0").devices["cuda:0"]
     print(device.name)
     figures = {
-        "environment": environment.model_dump(mode="json"),
+        "device": device.name,
         "against_itself": against_itself(device),
         "against_profiler": against_profiler(device),
     }
