@@ -35,10 +35,10 @@ class TunableGpu:
         monkeypatch.setattr(steps, "backend_of", lambda _: backend)
         monkeypatch.setattr(steps, "compile_each", lambda builds: (None for _ in builds))
         monkeypatch.setattr(proofs, "prove", self._prove)
-        monkeypatch.setattr(timing, "times_us", lambda p, *_, **__: [self.cublas_us(p)])
+        monkeypatch.setattr(timing, "times_us", lambda d, *_, **__: [self.cublas_us(d.problem)])
         monkeypatch.setattr(timing, "time_tilings", self._time_tilings)
         monkeypatch.setattr(timing, "host_costs_us", lambda *_: (_HOST_US, 0))
-        monkeypatch.setattr(timing, "gain_in_a_loop", lambda problem, _: self.gain(problem))
+        monkeypatch.setattr(timing, "gain_in_a_loop", lambda drawn, _: self.gain(drawn))
         gpu_at.cache_clear()
 
     def cublas_us(self, problem):
@@ -48,9 +48,11 @@ class TunableGpu:
         rate = rates.get(problem.real_dtype, sixteen_bit)
         return 6 + problem.flops / rate / 1e6 + _traffic_us(problem)
 
-    def ours_us(self, problem, tiling):
+    def ours_us(self, drawn, tiling):
+        problem = drawn.problem
         if not tiling:
             products = {"fp64": 15, "complex128": 8, "complex64": 4}[problem.dtype]
+            products *= 0.55 if drawn.is_symmetric else 1
             return 60 + products * problem.flops / (1.6e6 * self.fp16) + 5 * _traffic_us(problem)
         [(tile, schedule)] = tiling
         rate = self.fp16 * {"fp32": 0.27, "int8": 1.6}.get(problem.dtype, 0.8) / 108
@@ -58,23 +60,23 @@ class TunableGpu:
         waves = -(-schedule.work_tiles // 108)
         return 8 + waves * tile_us + 2 * _traffic_us(problem) + schedule.k_splits
 
-    def gain(self, problem):
+    def gain(self, drawn):
         """How much faster than PyTorch our kernel really is, with the tiles that it now gets."""
-        ways = candidates_for(problem, gpu_at(0))
-        ours_us = max(self.ours_us(problem, ways.tilings[ways.likeliest()[0]]), _HOST_US)
+        ways, problem = candidates_for(drawn, gpu_at(0)), drawn.problem
+        ours_us = max(self.ours_us(drawn, ways.tilings[ways.likeliest()[0]]), _HOST_US)
         return 0.9 if problem.dtype in self.slow_in_a_loop else self.cublas_us(problem) / ours_us
 
     def _prove(self, dtype, *_):
         if dtype in self.wrong:
             raise WorkerError("crashed", "an illegal memory access")
 
-    def _time_tilings(self, problem, gpu, _):
+    def _time_tilings(self, drawn, gpu, _):
         def noisy(time_us):
             return time_us * self._noise.gauss(1, 0.02)
 
-        tilings, places = candidates_for(problem, gpu).tilings, timing.places_to_time(problem, gpu)
-        ours_us = {place: noisy(self.ours_us(problem, tilings[place])) for place in places}
-        return ShapeTimes(problem, noisy(self.cublas_us(problem)), ours_us)
+        tilings, places = candidates_for(drawn, gpu).tilings, timing.places_to_time(drawn, gpu)
+        ours_us = {place: noisy(self.ours_us(drawn, tilings[place])) for place in places}
+        return ShapeTimes(drawn, noisy(self.cublas_us(drawn.problem)), ours_us)
 
 
 def _traffic_us(problem):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gemmeter.commands.tune.outcome import Drawn
 from gemmeter.devices.identity import describe
 from gemmeter.kernels.gpu.arch import gpu_at
 from gemmeter.records.problem import STORAGE, Problem
@@ -22,7 +23,7 @@ def test_our_kernels_are_proved_and_timed(arch, dtype):
     proofs.prove(dtype, gpu, device.id)
     if dtype == "fp8":  # It is never timed.
         return
-    problem = Problem(m=1024, n=1024, k=1024, layout="rc", dtype=dtype)
+    problem = Drawn(Problem(m=1024, n=1024, k=1024, layout="rc", dtype=dtype))
     assert min(timing.time_tilings(problem, gpu, device).ours_us.values()) > 1
     assert timing.gain_in_a_loop(problem, device) > 0
     assert timing.host_costs_us(problem, gpu, device)[1] > 0

@@ -4,6 +4,7 @@ import pytest
 import torch
 from fakes.triton_hosts import A100
 
+from gemmeter.commands.tune.outcome import Drawn
 from gemmeter.devices.cpu import describe_cpu
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.records.problem import Problem
@@ -48,12 +49,14 @@ def test_a_kernel_that_fails_only_on_hard_inputs_is_not_proved(kernel):
 
 @pytest.mark.slow
 def test_each_tiling_is_checked_before_it_is_timed(kernel):
-    problem, cpu = Problem(m=40, n=48, k=512, dtype="fp32"), describe_cpu()
+    problem, cpu = Drawn(Problem(m=40, n=48, k=512, dtype="fp32")), describe_cpu()
     kernel()
     times = timing.time_tilings(problem, A100, cpu)
     assert len(times.ours_us) == 2
     assert min(times.cublas_us, *times.ours_us.values(), timing.gain_in_a_loop(problem, cpu)) > 0
     assert timing.host_costs_us(problem, A100, cpu)[1] > 0
+    symmetric = Drawn(Problem(m=48, n=48, k=512, layout="rc", dtype="fp32"), is_symmetric=True)
+    assert timing.time_tilings(symmetric, A100, cpu).ours_us
     kernel(lambda x: x.bfloat16().double())
     with pytest.raises(proofs.WrongResult, match="wrong at 40x48x512"):
         timing.time_tilings(problem, A100, cpu)

@@ -8,7 +8,7 @@ from fakes.cli import gemmeter as command_line
 
 import gemmeter
 from gemmeter.commands.info.study import _profile_state
-from gemmeter.commands.tune.shapes import ShapeLimits, random_problems
+from gemmeter.commands.tune.shapes import ShapeLimits, random_shapes
 from gemmeter.dropin.dispatch import Declined, Route, choose_for
 from gemmeter.kernels.gpu import profiles
 from gemmeter.kernels.gpu.arch import gpu_at, profile_kind
@@ -31,14 +31,14 @@ def simulate(monkeypatch):
     gpu_at.cache_clear()
 
 
-def route(problem):
+def route(problem, is_symmetric=False):
     a, b, _ = map(signature_of, meta_tensors(problem))
-    return choose_for(a, b, gpu_at(0))
+    return choose_for(a, b, gpu_at(0), (is_symmetric, False, False))
 
 
 def gains_on_other_shapes(card, dtype):
-    others = islice(random_problems(dtype, ShapeLimits(1e9, 3e11, 2e9), seed=7), 60)
-    return [card.gain(problem) for problem in others if isinstance(route(problem), Route)]
+    others = islice(random_shapes(dtype, ShapeLimits(1e9, 3e11, 2e9), seed=7), 60)
+    return [card.gain(drawn) for drawn in others if isinstance(route(*drawn), Route)]
 
 
 @pytest.mark.slow
@@ -54,6 +54,9 @@ def test_an_unknown_card_gets_the_products_that_it_gains_on(simulate):
     assert "fp8: this kernel needs compute capability 8.9" in outcome.out
     assert isinstance(route(LARGE), Route)
     assert isinstance(route(ODD), Route)
+    aligned = Problem(m=8192, n=8192, k=8192, layout="rc", dtype="bf16")
+    assert route(aligned) is Declined.NO_GAIN
+    assert isinstance(route(aligned, is_symmetric=True), Route)
     for dtype in ("fp32", "fp16", "complex128"):
         gains = gains_on_other_shapes(card, dtype)
         assert len(gains) > 15
@@ -81,7 +84,7 @@ def test_a_loss_on_a_fresh_shape_overrules_the_model(simulate):
     lost = [gain for gain in tuning.gains if gain.family == "fp32"]
     assert any(gain.predicted > 2 for gain in lost)
     assert all(gain.measured is None for gain in lost)
-    assert not any(isinstance(route(gain.problem), Route) for gain in lost)
+    assert not any(isinstance(route(*gain.drawn), Route) for gain in lost)
 
 
 def test_there_is_nothing_to_tune_on_turing(simulate):

@@ -3,22 +3,16 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from gemmeter.commands.tune.outcome import Drawn
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.plan import meta_tensors
 from gemmeter.kernels.gpu.schedule import Tiling
 from gemmeter.kernels.gpu.speed_model import SpeedModel, residues_us
 from gemmeter.kernels.gpu.tensor import plan_tensor
-from gemmeter.kernels.gpu.views import (
-    UNRELATED,
-    FusionSignature,
-    Geometry,
-    Relation,
-    geometry_of,
-    signature_of,
-)
+from gemmeter.kernels.gpu.views import FusionSignature, Geometry, geometry_of, signature_of
 from gemmeter.kernels.split.kernel import plan_split
-from gemmeter.records.problem import STORAGE, DType, Problem
+from gemmeter.records.problem import STORAGE, DType
 from gemmeter.records.profile import KernelCosts, Roofline
 
 _MOST_TILINGS = 4
@@ -85,9 +79,8 @@ class Candidates(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def candidates_for(
-    problem: Problem, gpu: Gpu, fusion: FusionSignature = None, relation: Relation = UNRELATED
-) -> Candidates:
+def candidates_for(drawn: Drawn, gpu: Gpu, fusion: FusionSignature = None) -> Candidates:
+    problem, relation = drawn.problem, (drawn.is_symmetric, False, False)
     a, b, c = map(signature_of, meta_tensors(problem))
     contender, geometry = CONTENDERS[problem.dtype], geometry_of(a, b, c, fusion, relation)
     if is_wide(problem.dtype):

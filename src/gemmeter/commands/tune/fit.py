@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,19 +44,19 @@ def fit_residues(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, Roofline]:
 
 
 def _by_costs(timed: Sequence[ShapeTimes], wide: bool) -> dict[str, list[ShapeTimes]]:
-    ours = [each for each in timed if each.ours_us and is_wide(each.problem.dtype) == wide]
-    return grouped(ours, lambda each: CONTENDERS[each.problem.dtype].costs or "")
+    ours = [each for each in timed if each.ours_us and is_wide(each.drawn.problem.dtype) == wide]
+    return grouped(ours, lambda each: CONTENDERS[each.drawn.problem.dtype].costs or "")
 
 
 def _predictor(
     timed: Sequence[ShapeTimes], gpu: Gpu
 ) -> Callable[[KernelCosts | Roofline], list[float]]:
-    cases = [(candidates_for(each.problem, gpu), place) for each in timed for place in each.ours_us]
+    cases = [(candidates_for(each.drawn, gpu), place) for each in timed for place in each.ours_us]
     return lambda costs: [ways.time_us(place, costs) for ways, place in cases]
 
 
 def _fit_kernel(timed: Sequence[ShapeTimes], gpu: Gpu) -> KernelCosts:
-    kernel, predict_us = CONTENDERS[timed[0].problem.dtype].kernel, _predictor(timed, gpu)
+    kernel, predict_us = CONTENDERS[timed[0].drawn.problem.dtype].kernel, _predictor(timed, gpu)
     measured_us = [time_us for each in timed for time_us in each.ours_us.values()]
     start = gpu.arch.speed_model.costs[kernel]
     slowness = float(np.median(np.divide(measured_us, predict_us(start))))
@@ -74,7 +75,7 @@ def fit_cublas(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, Roofline]:
 
 
 def _fit_roofline(timed: Sequence[ShapeTimes], gpu: Gpu) -> Roofline:
-    geometries = [candidates_for(each.problem, gpu).geometry for each in timed]
+    geometries = [candidates_for(each.drawn, gpu).geometry for each in timed]
     measured_us = [each.cublas_us for each in timed]
 
     def predict_us(costs: Roofline) -> list[float]:
@@ -85,7 +86,7 @@ def _fit_roofline(timed: Sequence[ShapeTimes], gpu: Gpu) -> Roofline:
 
 
 def _rough_roofline(timed: Sequence[ShapeTimes], measured_us: Sequence[float]) -> Roofline:
-    problems = [each.problem for each in timed]
+    problems = [each.drawn.problem for each in timed]
     operations = [2 * each.batch * each.m * each.n * each.k for each in problems]
     moved_mb = [(each.operand_bytes + each.result_bytes) / 1e6 for each in problems]
     return Roofline(
@@ -97,24 +98,30 @@ def _rough_roofline(timed: Sequence[ShapeTimes], measured_us: Sequence[float]) -
 
 def _by_family(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, list[ShapeTimes]]:
     def family(each: ShapeTimes) -> str:
-        return cublas_family(candidates_for(each.problem, gpu).geometry, gpu.ordinal)
+        return cublas_family(candidates_for(each.drawn, gpu).geometry, gpu.ordinal)
 
-    contested = [t for t in timed if not cublas_is_fast(candidates_for(t.problem, gpu).geometry)]
-    return grouped(contested, family)
+    return grouped(timed, family)
 
 
 def first_margins(timed: Sequence[ShapeTimes], gpu: Gpu, profile: Profile) -> dict[str, float]:
     """Set each family's margin above nine in ten of the model's errors, and above every loss."""
     margins = {}
     for family, own in _by_family(timed, gpu).items():
-        large = [each for each in own if each.ours_us and each.problem.flops >= 2 * LEAST_WORK]
+        large = [each for each in own if _may_be_taken(each, gpu)]
         if family in profile.cublas and large:
             gains = list(map(partial(_gain, family, gpu, profile), large))
             error = np.percentile([gain.predicted / (gain.measured or 1) for gain in gains], 90)
-            is_16_bit = large[0].problem.storage.operand_bytes == 2
+            is_16_bit = large[0].drawn.problem.storage.operand_bytes == 2
             least = _LEAST_16_BIT_MARGIN if is_16_bit else _LEAST_MARGIN
             margins[family] = above_losses(max(least, float(error)), gains)
     return margins
+
+
+def _may_be_taken(times: ShapeTimes, gpu: Gpu) -> bool:
+    geometry = candidates_for(times.drawn, gpu).geometry
+    return (
+        bool(times.ours_us) and prod(geometry.size) >= LEAST_WORK and not cublas_is_fast(geometry)
+    )
 
 
 def above_losses(margin: float, gains: Iterable[Gain]) -> float:
@@ -123,14 +130,14 @@ def above_losses(margin: float, gains: Iterable[Gain]) -> float:
 
 
 def _gain(family: str, gpu: Gpu, profile: Profile, times: ShapeTimes) -> Gain:
-    ways = candidates_for(times.problem, gpu)
+    ways = candidates_for(times.drawn, gpu)
     costs = (profile.kernels | profile.residues)[ways.contender.costs or ""]
     place = min(times.ours_us, key=lambda place: ways.time_us(place, costs))
     host_us = profile.start_us(len(ways.plan(place).launches))
     cublas_us = roofline_us(ways.geometry, profile.cublas[family])
     predicted = cublas_us / max(ways.time_us(place, costs), host_us)
     measured = times.cublas_us / max(times.ours_us[place], host_us)
-    return Gain(times.problem, family, predicted, measured)
+    return Gain(times.drawn, family, predicted, measured)
 
 
 def _solve(

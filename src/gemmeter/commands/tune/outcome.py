@@ -8,17 +8,23 @@ from gemmeter.records.problem import DType, Problem
 from gemmeter.records.profile import Profile
 
 
+class Drawn(NamedTuple):
+    problem: Problem
+    is_symmetric: bool = False
+    """If so, B is A's own transpose."""
+
+
 class Agenda(NamedTuple):
     device: Device
-    training: dict[DType, list[Problem]]
+    training: dict[DType, list[Drawn]]
     """Each type that our kernels can do here has the shapes to which its costs are fitted."""
-    fresh: list[Problem]
+    fresh: list[Drawn]
     refusals: dict[DType, str]
     builds: int
 
 
 class ShapeTimes(NamedTuple):
-    problem: Problem
+    drawn: Drawn
     cublas_us: float
     ours_us: dict[int, float]
     """The keys are places in the list of the problem's tilings."""
@@ -27,7 +33,7 @@ class ShapeTimes(NamedTuple):
 class Gain(NamedTuple):
     """Both figures are PyTorch's time over ours."""
 
-    problem: Problem
+    drawn: Drawn
     family: str
     predicted: float
     measured: float | None

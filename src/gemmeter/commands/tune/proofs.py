@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
+from gemmeter.commands.tune.outcome import Drawn
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.views import Fusion
@@ -41,11 +42,11 @@ class Proofs(NamedTuple):
 
 def plans_to_prove(dtype: DType, gpu: Gpu) -> Proofs:
     problem = _problem(dtype)
-    ways, bias = candidates_for(problem, gpu), ((0, 1), inputs.result_type(problem))
+    ways, bias = candidates_for(Drawn(problem), gpu), ((0, 1), inputs.result_type(problem))
     return Proofs(
         list(map(ways.plan, ways.one_of_each_sort())),
-        candidates_for(problem, gpu, bias).plan(0),
-        candidates_for(_square(dtype), gpu, None, (True, False, False)).plan(0),
+        candidates_for(Drawn(problem), gpu, bias).plan(0),
+        candidates_for(Drawn(_square(dtype), is_symmetric=True), gpu).plan(0),
     )
 
 

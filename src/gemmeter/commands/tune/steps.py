@@ -11,8 +11,8 @@ import torch
 
 from gemmeter.commands.tune import fit, proofs, timing
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
-from gemmeter.commands.tune.outcome import Agenda, Gain, ShapeTimes
-from gemmeter.commands.tune.shapes import ShapeLimits, random_problems
+from gemmeter.commands.tune.outcome import Agenda, Drawn, Gain, ShapeTimes
+from gemmeter.commands.tune.shapes import ShapeLimits, random_shapes
 from gemmeter.devices.backend import backend_of
 from gemmeter.dropin import dispatch
 from gemmeter.kernels import registry
@@ -30,7 +30,7 @@ from gemmeter.records.files import require_writable
 from gemmeter.records.problem import DType, Problem
 from gemmeter.records.profile import Profile
 
-_LONGEST_US, _MOST_BYTES, _LEAST_BYTES = 2000, 4e8, 1.2e8
+_LONGEST_US, _MOST_BYTES, _LEAST_BYTES = 3000, 6e8, 1.2e8
 _WIDE_FACTOR = 4
 """Residues repay their conversions only in products that are this much longer and larger."""
 _FRESH_SHARE = 0.3
@@ -39,21 +39,22 @@ _FRESH_SHARE = 0.3
 def plan(device: Device, shapes: int) -> Agenda:
     gpu, refusals = _gpu(device), {}
     for dtype, contender in CONTENDERS.items():
-        if refusal := registry.find(contender.kernel, device.id).refusal(_small(dtype), device):
+        kernel = registry.find(contender.kernel, device.id)
+        if refusal := kernel.refusal(_cube(dtype).problem, device):
             refusals[dtype] = refusal
     if len(refusals) == len(CONTENDERS):
         raise InputError(f"there is nothing to tune on the {device.name}: {refusals['fp32']}")
     require_writable(_kind(device).path)
 
-    training: dict[DType, list[Problem]] = {}
-    fresh: list[Problem] = []
+    training: dict[DType, list[Drawn]] = {}
+    fresh: list[Drawn] = []
     for dtype in [each for each in CONTENDERS if each not in refusals]:
         training[dtype] = []
         if count := round(shapes * CONTENDERS[dtype].share):
             limits = _limits(dtype, device)
-            training[dtype] += islice(random_problems(dtype, limits, seed=0), count)
+            training[dtype] += islice(random_shapes(dtype, limits, seed=0), count)
             large = limits._replace(least_work=max(limits.least_work, dispatch.LEAST_WORK))
-            fresh += islice(random_problems(dtype, large, seed=1), round(count * _FRESH_SHARE))
+            fresh += islice(random_shapes(dtype, large, seed=1), round(count * _FRESH_SHARE))
     return Agenda(device, training, fresh, refusals, len(_builds(training, gpu)))
 
 
@@ -63,7 +64,7 @@ def _limits(dtype: DType, device: Device) -> ShapeLimits:
     most_bytes = min(factor * _MOST_BYTES, backend_of(device.id).free_bytes() / 12)
     if most_bytes < _LEAST_BYTES:
         raise InputError(f"too little of the {device.name}'s memory is free to time large products")
-    [small_us] = timing.times_us(_small(dtype), device, [], in_a_loop=True)
+    [small_us] = timing.times_us(_cube(dtype), device, [], in_a_loop=False)
     most = dispatch.LEAST_WORK * max(factor * _LONGEST_US / small_us, 4)
     # A cube with a quarter of the memory can always be drawn.
     least = min(most / 50, (most_bytes / 200) ** 1.5) if is_wide(dtype) else 0
@@ -74,13 +75,13 @@ def compile_kernels(agenda: Agenda) -> Iterator[None]:
     yield from compile_each(_builds(agenda.training, _gpu(agenda.device)))
 
 
-def _builds(training: dict[DType, list[Problem]], gpu: Gpu) -> dict[Build, None]:
+def _builds(training: dict[DType, list[Drawn]], gpu: Gpu) -> dict[Build, None]:
     plans: list[LaunchPlan] = []
-    for dtype, problems in training.items():
+    for dtype, shapes in training.items():
         plain, biased, symmetric = proofs.plans_to_prove(dtype, gpu)
         plans += [*plain, biased, symmetric]
-        for problem in problems:
-            plans += map(candidates_for(problem, gpu).plan, timing.places_to_time(problem, gpu))
+        for drawn in shapes:
+            plans += map(candidates_for(drawn, gpu).plan, timing.places_to_time(drawn, gpu))
     return dict.fromkeys(launch.key for plan in plans for launch in plan.launches)
 
 
@@ -88,8 +89,8 @@ def prove_and_time(agenda: Agenda, dtype: DType) -> Iterator[ShapeTimes]:
     gpu = _gpu(agenda.device)
     backend_of(agenda.device.id).claim(agenda.device)
     proofs.prove(dtype, gpu, agenda.device.id)
-    for problem in agenda.training[dtype]:
-        yield timing.time_tilings(problem, gpu, agenda.device)
+    for drawn in agenda.training[dtype]:
+        yield timing.time_tilings(drawn, gpu, agenda.device)
 
 
 def fit_profile(device: Device, proved: list[DType], timed: Sequence[ShapeTimes]) -> Profile:
@@ -106,7 +107,7 @@ def fit_profile(device: Device, proved: list[DType], timed: Sequence[ShapeTimes]
     )
     if dtype := next((each for each in proved if CONTENDERS[each].costs), None):
         with _on_trial(profile, device):
-            costs_us = timing.host_costs_us(_small(dtype), gpu, device)
+            costs_us = timing.host_costs_us(_cube(dtype, odd=dtype != "fp32"), gpu, device)
         profile.host_us, profile.host_us_per_launch = costs_us
     profile.margins = fit.first_margins(timed, gpu, profile)
     return profile
@@ -114,17 +115,18 @@ def fit_profile(device: Device, proved: list[DType], timed: Sequence[ShapeTimes]
 
 def try_fresh_shapes(agenda: Agenda, profile: Profile, dtype: DType) -> Iterator[Gain]:
     with _on_trial(profile, agenda.device) as gpu:
-        for problem in (each for each in agenda.fresh if each.dtype == dtype):
-            ways, (a, b, _) = candidates_for(problem, gpu), meta_tensors(problem)
+        for drawn in (each for each in agenda.fresh if each.problem.dtype == dtype):
+            ways, (a, b, _) = candidates_for(drawn, gpu), meta_tensors(drawn.problem)
+            relation = drawn.is_symmetric, False, False
             family = cublas_family(ways.geometry, gpu.ordinal)
-            route = dispatch.choose_for(signature_of(a), signature_of(b), gpu)
+            route = dispatch.choose_for(signature_of(a), signature_of(b), gpu, relation)
             if isinstance(route, dispatch.Route):
                 own_plan = route.planner(ways.geometry, gpu)
                 predicted = dispatch.predicted_gain(ways.geometry, own_plan, profile)
-                measured = timing.gain_in_a_loop(problem, agenda.device)
-                yield Gain(problem, family, predicted, measured)
+                measured = timing.gain_in_a_loop(drawn, agenda.device)
+                yield Gain(drawn, family, predicted, measured)
             else:
-                yield Gain(problem, family, 0, None)
+                yield Gain(drawn, family, 0, None)
 
 
 def conclude(
@@ -167,7 +169,7 @@ def _kind(device: Device) -> profiles.ProfileKind:
     return profile_kind(gpu.ordinal, gpu.capability)
 
 
-def _small(dtype: DType) -> Problem:
+def _cube(dtype: DType, odd: bool = False) -> Drawn:
     """Return about the smallest product that `matmul` takes."""
-    side = 1023 if dtype in ("fp16", "bf16") else 1024
-    return Problem(m=side, n=side, k=side, layout="rc", dtype=dtype)
+    side = 1024 - odd
+    return Drawn(Problem(m=side, n=side, k=side, layout="rc", dtype=dtype))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for
-from gemmeter.commands.tune.outcome import ShapeTimes
+from gemmeter.commands.tune.outcome import Drawn, ShapeTimes
 from gemmeter.commands.tune.proofs import WrongResult
 from gemmeter.devices.backend import backend_of
 from gemmeter.dropin.call import matmul
@@ -20,7 +20,6 @@ from gemmeter.kernels.interface import Product
 from gemmeter.measure.operation import Gemm
 from gemmeter.measure.sampling import Policy, take_turns
 from gemmeter.records.environment import Device
-from gemmeter.records.problem import Problem
 
 _ON_DEVICE = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0, rest_ratio=1)
 _IN_A_LOOP = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.03)
@@ -30,34 +29,35 @@ _HOST_ALLOWANCE = 1.6
 """A long loop on one small product shows Python at its fastest. Other uses are given more."""
 
 
-def places_to_time(problem: Problem, gpu: Gpu) -> list[int]:
-    return candidates_for(problem, gpu).likeliest() if CONTENDERS[problem.dtype].costs else []
+def places_to_time(drawn: Drawn, gpu: Gpu) -> list[int]:
+    return candidates_for(drawn, gpu).likeliest() if CONTENDERS[drawn.problem.dtype].costs else []
 
 
-def time_tilings(problem: Problem, gpu: Gpu, device: Device) -> ShapeTimes:
-    places = places_to_time(problem, gpu)
-    ours = [_as_product(candidates_for(problem, gpu).plan(place)) for place in places]
-    cublas_us, *ours_us = times_us(problem, device, ours, in_a_loop=False)
-    return ShapeTimes(problem, cublas_us, dict(zip(places, ours_us, strict=True)))
+def time_tilings(drawn: Drawn, gpu: Gpu, device: Device) -> ShapeTimes:
+    places = places_to_time(drawn, gpu)
+    ours = [_as_product(candidates_for(drawn, gpu).plan(place)) for place in places]
+    cublas_us, *ours_us = times_us(drawn, device, ours, in_a_loop=False)
+    return ShapeTimes(drawn, cublas_us, dict(zip(places, ours_us, strict=True)))
 
 
-def gain_in_a_loop(problem: Problem, device: Device) -> float:
+def gain_in_a_loop(drawn: Drawn, device: Device) -> float:
     """Return PyTorch's time over `gemmeter.matmul`'s, as a Python program sees them."""
-    theirs_us, ours_us = times_us(problem, device, [lambda a, b, _: matmul(a, b)], in_a_loop=True)
+    theirs_us, ours_us = times_us(drawn, device, [lambda a, b, _: matmul(a, b)], in_a_loop=True)
     return theirs_us / ours_us
 
 
-def times_us(
-    problem: Problem, device: Device, ours: Sequence[Product], in_a_loop: bool
-) -> list[float]:
+def times_us(drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: bool) -> list[float]:
     """Check our products, and return the time of PyTorch's call and then of each."""
     backend_of(device.id).release_cached()
-    gemm = Gemm(problem, device, cache="warm" if in_a_loop else "cold")
+    gemm = Gemm(drawn.problem, device, cache="warm" if in_a_loop else "cold")
     products = [_pytorchs_product, *ours]
+    if drawn.is_symmetric:
+        gemm.b.copy_(gemm.a.mT)
+        products = list(map(_with_own_transpose, products))
     results = [product(gemm.a, gemm.b, gemm.output()) for product in products]
     for accuracy in gemm.judge(results[1:]):
         if accuracy.fault:
-            raise WrongResult(f"wrong at {shape(problem)}: {accuracy.fault}")
+            raise WrongResult(f"wrong at {shape(drawn.problem)}: {accuracy.fault}")
     timers = [
         gemm.timer(product, out, gemm.time_once(product, out), as_graph=not in_a_loop)
         for product, out in zip(products, results, strict=True)
@@ -66,9 +66,9 @@ def times_us(
     return [1e6 * median(timing.samples_s) for timing in timings]
 
 
-def host_costs_us(problem: Problem, gpu: Gpu, device: Device) -> tuple[float, float]:
+def host_costs_us(drawn: Drawn, gpu: Gpu, device: Device) -> tuple[float, float]:
     """Return what `matmul` costs Python apart from its launches, and what one launch costs."""
-    ways, gemm = candidates_for(problem, gpu), Gemm(problem, device)
+    ways, gemm = candidates_for(drawn, gpu), Gemm(drawn.problem, device)
     plan, out = ways.plan(ways.likeliest()[0]), gemm.output()
     whole_us = _host_us(lambda: matmul(gemm.a, gemm.b), device)
     launches_us = _host_us(lambda: plan(gemm.a, gemm.b, out), device)
@@ -89,6 +89,10 @@ def _host_us(call: Callable[[], object], device: Device) -> float:
 def _pytorchs_product(a: Tensor, b: Tensor, _: Tensor) -> Tensor:
     """This is what `gemmeter.matmul` does with a product that it declines."""
     return eight_bit_product(a, b) if a.dtype in RESULT_TYPES else torch.matmul(a, b)
+
+
+def _with_own_transpose(product: Product) -> Product:
+    return lambda a, _, out: product(a, a.mT, out)
 
 
 def _as_product(plan: LaunchPlan) -> Product:

@@ -18,9 +18,9 @@ def view(tuning: Tuning) -> Iterator[Block]:
         yield Headline(f"On the {tuning.gpu}, gemmeter.matmul left every fresh shape to PyTorch.")
     yield table(
         "Speed-up over PyTorch",
-        list(grouped(tuning.gains, lambda gain: gain.problem.dtype).values()),
+        list(grouped(tuning.gains, lambda gain: gain.drawn.problem.dtype).values()),
         {
-            "Type": lambda gains: gains[0].problem.dtype,
+            "Type": lambda gains: gains[0].drawn.problem.dtype,
             "Taken": lambda gains: f"{len(_measured(gains))} of {len(gains)}",
             "Least": lambda gains: cell(min(_measured(gains), default=None), formatting.ratio),
             "Median": lambda gains: cell(
@@ -30,7 +30,7 @@ def view(tuning: Tuning) -> Iterator[Block]:
             "At": _best_shape,
         },
         "Each shape has at least 10^9 multiply-adds, and is timed in a Python loop. PyTorch keeps "
-        "smaller ones, aligned 16-bit ones, and those with no clear gain.",
+        "smaller ones, and those with no clear gain.",
     )
     if tuning.profile.proved:
         yield f"Proved right on this GPU: {formatting.listing(tuning.profile.proved, 12)}."
@@ -45,4 +45,6 @@ def _measured(gains: list[Gain]) -> list[float]:
 
 def _best_shape(gains: list[Gain]) -> str | None:
     best = max(gains, key=lambda gain: gain.measured or 0)
-    return formatting.shape(best.problem) if best.measured else None
+    if not best.measured:
+        return None
+    return formatting.shape(best.drawn.problem) + (", symmetric" if best.drawn.is_symmetric else "")
