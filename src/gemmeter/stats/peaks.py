@@ -1,7 +1,21 @@
 """What the hardware could do at best, and where a measured row stands against that.
 
 A peak is a ceiling: dense operations a clock on each SM, times the SMs, times the highest clock.
-Only rates with a source are listed, and docs/gpus.md names those. Any other stays unknown.
+Only rates with a source are listed, and any other stays unknown. They were worked out from rated
+figures, mostly read second-hand. The letters beside them stand for these sources:
+
+a. The table in openxla/xprof's `cuda_type_utils.cc`, which follows NVIDIA's whitepapers.
+b. The specifications at hmc-tech.com, and for the A10 those in winston-zhang-orz/gpu-specs.
+c. The measurements in xuyanwen2012/igpu-roofline, of 9.7 TFLOP/s on 8 SMs at 612 MHz.
+d. Users' measurements in zzc0721/torch-performance-test-data (110, 124, 151 and 162). They show
+   bf16 level with fp16, and tf32 at half of it.
+e. NVIDIA's data sheet, as the reseller mullet.se reprints it: 181 TFLOP/s in bf16.
+f. The reported 74, 148 and 296 TFLOP/s on 78 SMs, at zangshuxian.com and willitrunai.com.
+g. NVIDIA's HGX figures, at glennklockwood.com and zdszero.github.io.
+h. NVIDIA's 517 dense fp8 TFLOP/s, as quoted in huggingface/huggingface.js#1710.
+i. The table in NVIDIA/cudnn-frontend's benchmarks, which follows NVIDIA's whitepaper. The GB10's
+   rates also fit NVIDIA's 1 sparse fp4 PFLOP/s, which is the RTX PRO 6000's rate on 48 SMs.
+j. NVIDIA's 209.5 TFLOP/s for the RTX 5090 with FP32 sums, as many projects quote it.
 """
 
 import re
@@ -22,32 +36,32 @@ _TYPES: tuple[DType, ...] = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "int
 # fmt: off
 _RATES: dict[tuple[int, int], Rates] = {
     #         fp64  fp32  tf32  fp16  bf16    fp8   int8
-    (7, 0):  (  64,  128,    0, 1024,    0,     0,     0),
-    (7, 2):  (   0,  128,    0,    0,    0,     0,     0),
-    (7, 5):  (   4,  128,    0, 1024,    0,     0,  2048),
-    (8, 0):  ( 128,  128, 1024, 2048, 2048,     0,  4096),
-    (8, 6):  (   4,  256,  512, 1024, 1024,     0,  2048),
-    (8, 7):  (   0,  256, 1024, 2048, 2048,     0,  4096),
-    (8, 9):  (   4,  256,  512, 1024, 1024,  2048,  2048),
-    (9, 0):  ( 256,  256, 2048, 4096, 4096,  8192,  8192),
-    (10, 0): ( 128,  256, 4096, 8192, 8192, 16384, 16384),
-    (10, 3): (   4,  256, 4096, 8192, 8192, 16384,   512),
-    (11, 0): (   0,  256, 4096, 8192, 8192, 16384, 16384),
-    (12, 0): (   4,  256,  512, 1024, 1024,  2048,  2048),
-    (12, 1): (   0,  256,  512, 1024, 1024,  2048,  2048),
+    (7, 0):  (  64,  128,    0, 1024,    0,     0,     0),  # V100: a
+    (7, 2):  (   0,  128,    0,    0,    0,     0,     0),  # Xavier: as the V100's cores
+    (7, 5):  (   4,  128,    0, 1024,    0,     0,  2048),  # T4: a
+    (8, 0):  ( 128,  128, 1024, 2048, 2048,     0,  4096),  # A100: a
+    (8, 6):  (   4,  256,  512, 1024, 1024,     0,  2048),  # A10, A40: a, b
+    (8, 7):  (   0,  256, 1024, 2048, 2048,     0,  4096),  # Orin: c, d
+    (8, 9):  (   4,  256,  512, 1024, 1024,  2048,  2048),  # L4, L40S: a, b
+    (9, 0):  ( 256,  256, 2048, 4096, 4096,  8192,  8192),  # H100, H200: a
+    (10, 0): ( 128,  256, 4096, 8192, 8192, 16384, 16384),  # B200: a, g
+    (10, 3): (   4,  256, 4096, 8192, 8192, 16384,   512),  # B300: a, g
+    (11, 0): (   0,  256, 4096, 8192, 8192, 16384, 16384),  # Thor: d, h
+    (12, 0): (   4,  256,  512, 1024, 1024,  2048,  2048),  # RTX PRO 6000: b, d, i
+    (12, 1): (   0,  256,  512, 1024, 1024,  2048,  2048),  # GB10: i
 }
 # A GeForce's tensor cores run at half rate when they accumulate in FP32.
 _GEFORCE_RATES: dict[tuple[int, int], Rates] = {
-    (7, 5):  (   4,  128,    0,    0,    0,     0,  2048),
-    (8, 6):  (   4,  256,  256,  512,  512,     0,  2048),
-    (8, 9):  (   4,  256,  256,  512,  512,  1024,  2048),
+    (7, 5):  (   4,  128,    0,    0,    0,     0,  2048),  # RTX 20: as the T4's
+    (8, 6):  (   4,  256,  256,  512,  512,     0,  2048),  # RTX 30: a
+    (8, 9):  (   4,  256,  256,  512,  512,  1024,  2048),  # RTX 40: a, b
     # In fp8, cuBLASLt is faster than these cards' rating.
-    (12, 0): (   4,  256,  256,  512,  512,     0,  2048),
+    (12, 0): (   4,  256,  256,  512,  512,     0,  2048),  # RTX 50: d, j
 }
 # Parts that have rates of their own.
 _RATES_BY_NAME: dict[str, Rates] = {
-    r"\bH20\b": (0, 256, 512, 1024, 1024, 2048, 2048),
-    r"\bL40\b": (4, 256, 256,  512,  512, 1024, 1024),
+    r"\bH20\b": (0, 256, 512, 1024, 1024, 2048, 2048),  # f
+    r"\bL40\b": (4, 256, 256,  512,  512, 1024, 1024),  # e
 }
 # fmt: on
 
