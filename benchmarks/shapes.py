@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from gemmeter.records.problem import Problem
 
 ROUGH_TFLOPS = {"fp32": 50, "bf16": 150, "int8": 900}
-SHORTEST_US, LONGEST_US, MOST_BYTES = 8, 1500, 6e8
+ROUGH_TFLOPS |= dict.fromkeys(("fp64", "complex128", "complex64"), 55)
 
 
-def random_problems(seed: int, dtypes: dict[str, float]) -> Iterator[Problem]:
-    """Endless. `dtypes` gives each type's weight."""
+def random_problems(
+    seed: int,
+    dtypes: dict[str, float],
+    span_us: tuple[float, float] = (8, 1500),
+    most_bytes: float = 6e8,
+) -> Iterator[Problem]:
+    """Draw without end, by each type's weight, products that take cuBLAS about this long."""
     draw = random.Random(seed)
 
     def between(least: int, most: int) -> int:
@@ -33,5 +38,5 @@ def random_problems(seed: int, dtypes: dict[str, float]) -> Iterator[Problem]:
         problem = Problem(m=m, n=n, k=k, batch=batch, layout=layout, dtype=dtype)
         size_bytes = problem.operand_bytes + problem.result_bytes
         rough_us = max(problem.flops / ROUGH_TFLOPS[dtype], size_bytes / 2.5) / 1e6
-        if SHORTEST_US < rough_us < LONGEST_US and size_bytes < MOST_BYTES:
+        if span_us[0] < rough_us < span_us[1] and size_bytes < most_bytes:
             yield problem

@@ -1,0 +1,119 @@
+"""An older architecture's kernels, and what `gemmeter tune` makes of a GPU, on an H100 or H200.
+
+python benchmarks/architectures.py FOLDER PART, where PART is one of these:
+  ladder   our kernels as sm80, beside cuBLAS
+  sm80     `gemmeter tune` as sm80, and then `gemmeter.matmul` on shapes that it has not seen
+  native   the same with Hopper's kernels, and again with the shipped profile
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from shapes import random_problems
+
+import gemmeter
+from gemmeter.commands.tune.outcome import Drawn
+from gemmeter.dropin.dispatch import Route, choose
+from gemmeter.kernels.gpu.arch import gpu_at
+from gemmeter.measure import inputs
+from gemmeter.measure.sampling import Policy, take_turns
+from gemmeter.measure.timers import WallTimer
+from gemmeter.records.problem import Problem
+
+DEVICE, SEED = "cuda:0", 5
+LOOP_S = 1e-3
+BRIEF = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.006)
+CLOSE = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.04)
+
+
+def fresh_shapes() -> list[Drawn]:
+    """Give three cubes, 200 shapes in fp32 and bf16, and 100 in the wide types, some symmetric."""
+    cubes = [Problem(m=side, n=side, k=side, dtype="fp32") for side in (2048, 4096, 8192)]
+    narrow = islice(random_problems(SEED, {"fp32": 1, "bf16": 1}), 200)
+    wide_types = dict.fromkeys(("fp64", "complex128", "complex64"), 1)
+    wide = random_problems(SEED, wide_types, span_us=(100, 8000), most_bytes=2e9)
+    squares = (each for each in wide if 0.8 < each.m / each.n < 1.25)
+    return [
+        *map(Drawn, [*cubes, *narrow, *islice(wide, 85)]),
+        *(Drawn(own_transpose(each), is_symmetric=True) for each in islice(squares, 15)),
+    ]
+
+
+def own_transpose(problem: Problem) -> Problem:
+    layout = "rc" if problem.layout[0] == "r" else "cr"
+    return problem.model_copy(update={"n": problem.m, "layout": layout})
+
+
+def in_loops(drawn: Drawn) -> dict:
+    """Time Python loops of both calls in turns. An apparent loss is timed again, for longer."""
+    a, b = inputs.operands(drawn.problem, DEVICE)
+    b = a.mT if drawn.is_symmetric else b
+    calls = [partial(gemmeter.matmul, a, b), partial(torch.matmul, a, b)]
+    for call in calls:
+        call()
+    call_s = WallTimer(calls[1:], 1, 0, DEVICE).sample()
+    timers = [WallTimer([call], 1 + int(LOOP_S / call_s), call_s, DEVICE) for call in calls]
+    for policy in (BRIEF, CLOSE):
+        time_s, torch_s = (statistics.median(each.samples_s) for each in take_turns(timers, policy))
+        if torch_s / time_s > 0.97:
+            break
+    return drawn.problem.model_dump(exclude={"fused"}) | {
+        "is_symmetric": drawn.is_symmetric,
+        "is_ours": isinstance(choose(a, b), Route),
+        "time_s": float(f"{time_s:.4g}"),
+        "torch_s": float(f"{torch_s:.4g}"),
+    }
+
+
+def follow(home: str) -> list[dict]:
+    """Time the fresh shapes with the profile in this folder, or else the shipped one."""
+    os.environ["GEMMETER_HOME"] = home
+    gpu_at.cache_clear()
+    return list(map(in_loops, fresh_shapes()))
+
+
+def tune_and_try(path: Path, against_shipped: bool) -> None:
+    with TemporaryDirectory() as home, TemporaryDirectory() as empty:
+        started_s = time.perf_counter()
+        with path.with_suffix(".txt").open("w") as printed:
+            variables = os.environ | {"GEMMETER_HOME": home}
+            subprocess.run(["gemmeter", "tune"], env=variables, stdout=printed, check=True)
+        figures = {"device": torch.cuda.get_device_name(DEVICE)}
+        figures |= {"tune_s": round(time.perf_counter() - started_s, 1), "shapes": follow(home)}
+        if against_shipped:
+            for own, shipped in zip(figures["shapes"], follow(empty), strict=True):
+                own |= {"shipped_s": shipped["time_s"], "shipped_torch_s": shipped["torch_s"]}
+    path.write_text(json.dumps(figures, separators=(",", ":")).replace("{", "\n{").lstrip() + "\n")
+
+
+def ladder(path: Path) -> None:
+    gemmeter.run(
+        kernels="split,tensor,vendor",
+        dtypes="fp64,fp32,fp16,int8",
+        sizes="4096,8192",
+        layouts="rc",
+        energy=False,
+        time_cap_s=0.08,
+        out=path,
+        overwrite=True,
+        progress=False,
+    )
+
+
+if __name__ == "__main__":
+    folder, part = Path(sys.argv[1]), sys.argv[2]
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["GEMMETER_ARCH"] = {"ladder": "sm80", "sm80": "sm80", "native": ""}[part]
+    if part == "ladder":
+        ladder(folder / "as-sm80.json")
+    else:
+        tune_and_try(folder / f"tune-{part}.json", against_shipped=part == "native")
