@@ -1,4 +1,7 @@
-"""What a sweep needs of a scheduler, and how its commands are called."""
+"""What a sweep needs of a scheduler, and how its commands are called.
+
+They are called directly, since pysqa can neither list nodes nor say how a job ended.
+"""
 
 import os
 import re
