@@ -254,8 +254,12 @@ class Meter:
 
     def _require_own_work(self) -> None:
         """Once a load has ended, look for a process that has begun to work since `idle`."""
-        if self._has_other_processes() and (self._busy_share_at_rest() or 0) > BUSY_SHARE:
+        if self.sees_other_work():
             raise Unreadable(_SHARED)
+
+    def sees_other_work(self) -> bool:
+        """Tell whether another process is at work on the GPU. Ours must be at rest."""
+        return self._has_other_processes() and (self._busy_share_at_rest() or 0) > BUSY_SHARE
 
     def _has_other_processes(self) -> bool:
         return bool(or_none(self.sensor.other_processes))
