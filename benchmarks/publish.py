@@ -9,8 +9,7 @@ import json
 import re
 import shutil
 import statistics
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,8 +19,11 @@ import jinja2
 
 import gemmeter
 from gemmeter import formatting
+from gemmeter.commands.run.tables import ratio_cell
 from gemmeter.commands.run.view import view
 from gemmeter.commands.soak.view import view as soak_view
+from gemmeter.records.base import Estimate
+from gemmeter.records.plan import VENDOR
 from gemmeter.records.result import Result
 from gemmeter.records.run import Run
 from gemmeter.render.blocks import Block
@@ -41,27 +43,18 @@ class Pair(NamedTuple):
 
     ours: Result
     peer: Result
-    weight: int
 
     @property
-    def gain(self) -> float:
-        return paired_speedup(self.ours.samples_s, self.peer.samples_s).value
-
-    @property
-    def interval(self) -> str:
-        found = paired_speedup(self.ours.samples_s, self.peer.samples_s)
-        return f"{found.value:.2f}x ({found.low:.2f} to {found.high:.2f})"
-
-    @property
-    def sustained(self) -> str:
-        if not (self.ours.energy and self.peer.energy):
-            return ""
-        ours, peer = (formatting.number(row.energy.sustained_tflops.value) for row in self[:2])
-        return f"{ours} / {peer} = {self.sustained_gain:.2f}x"
+    def gain(self) -> Estimate:
+        return paired_speedup(self.ours.samples_s, self.peer.samples_s)
 
     @property
     def sustained_gain(self) -> float:
         return self.ours.energy.sustained_tflops.value / self.peer.energy.sustained_tflops.value
+
+    @property
+    def gain_per_joule(self) -> float:
+        return self.peer.energy_j / self.ours.energy_j
 
 
 @cache
@@ -73,22 +66,28 @@ def data(name: str) -> dict:
     return json.loads((RESULTS / f"{name}.json").read_text())
 
 
-def card(name: str) -> str:
-    return run(name).environment.device_name.split()[1]
+def card(*names: str) -> str:
+    """Name the models of GPU that these files were measured on."""
+    stored = (each[0] if isinstance(each, list) else each for each in map(data, names))
+    devices = (
+        each.get("device") or each.get("gpu") or each["environment"]["device_name"]
+        for each in stored
+    )
+    return formatting.listing(dict.fromkeys(device.split()[1] for device in devices))
 
 
-def pairs(name: str, ours: str, peer: str, **wanted: object) -> list[Pair]:
-    """Where both kernels have a row with the `wanted` fields. A list means any of its items."""
+def pairs(name: str, ours: str, peer: str = VENDOR, **wanted: object) -> list[Pair]:
+    """Pair the two kernels' rows that have the `wanted` fields. A list means any of its items."""
     found = run(name)
     rows = {row.case: row for row in found.results if row.device == found.plan.device}
     faults = [row for row in rows.values() if row.status in ("wrong", "failed")]
-    assert found.complete and not faults, f"{name} is not fit to publish"
-    weights = Counter({(w.m, w.n, w.k, w.dtype): w.count for w in found.plan.weights})
+    shared = [row for row in rows.values() if row.telemetry and row.telemetry.other_processes]
+    assert found.complete and not faults and not shared, f"{name} is not fit to publish"
     chosen = []
     for case, row in rows.items():
         rival = rows.get(case.model_copy(update={"kernel": peer}))
         if case.kernel == ours and row.time_s and rival and rival.time_s and _has(row, wanted):
-            chosen.append(Pair(row, rival, weights[row.m, row.n, row.k, row.dtype] or 1))
+            chosen.append(Pair(row, rival))
     assert chosen, f"{name} has no {ours} beside {peer} with {wanted}"
     return chosen
 
@@ -100,13 +99,15 @@ def _has(row: Result, wanted: dict[str, object]) -> bool:
     )
 
 
-def span(values: list[float], digits: int = 2) -> str:
-    low, high = (f"{pick(values):.{digits}f}x" for pick in (min, max))
-    return low if low == high else f"{low} to {high}"
+def gains(name: str, ours: str, peer: str = VENDOR, **wanted: object) -> list[float]:
+    return [pair.gain.value for pair in pairs(name, ours, peer, **wanted)]
 
 
-def total_s(some: list[Pair], side: str) -> float:
-    return sum(getattr(pair, side).time_s * pair.weight for pair in some)
+def totals(name: str) -> dict[str, dict]:
+    """Give the totals, by type, of a suite of many shapes."""
+    found = data(f"matmul/{name}")
+    assert not found["faults"], f"{name} is not fit to publish"
+    return found["dtypes"]
 
 
 def render(template: str) -> str:
@@ -117,23 +118,22 @@ def render(template: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    pages.globals |= {each.__name__: each for each in (run, data, card, pairs, total_s)}
-    for each in (
-        formatting.number,
-        formatting.duration,
-        formatting.error,
-        formatting.shape,
-        formatting.ratio,
-    ):
-        pages.filters[each.__name__] = each
+    pages.globals |= {each.__name__: each for each in (run, data, card, pairs, gains, totals)}
+    for name in ("number", "duration", "error", "ratio", "listing"):
+        pages.filters[name] = getattr(formatting, name)
     pages.filters |= {
-        "gains": lambda some: [pair.gain for pair in some],
         "span": span,
         "geomean": statistics.geometric_mean,
         "median": statistics.median,
         "percent": lambda share: f"{100 * share:.1f}%",
+        "marked": lambda gain: ratio_cell(gain).text,
+        "speedups": lambda timed: [each["torch_s"] / each["time_s"] for each in timed],
     }
     return pages.get_template(template).render()
+
+
+def span(ratios: Collection[float]) -> str:
+    return " to ".join(dict.fromkeys(formatting.ratio(pick(ratios)) for pick in (min, max)))
 
 
 def own_standards() -> str:
@@ -153,14 +153,14 @@ def sample(output: str) -> str:
     """Cut the default run's output down to a few rows of its table, and its verdict."""
     lines = output.splitlines()
     rule = next(at for at, line in enumerate(lines) if line.startswith("---"))
-    rows = [line for line in lines[rule:] if line.startswith(("fp32 ", "bf16 "))]
+    rows = [line for line in lines[rule:] if line.startswith("fp32 ")]
     verdict = lines[lines.index("Verdict") :]
     return "\n".join([*lines[rule - 3 : rule + 1], *rows, "", *verdict, ""])
 
 
 def pages() -> dict[Path, str]:
     readme = (ROOT / "README.md").read_text()
-    outputs = {name: printed(view(run(name))) for name in ("default", "sweep", "cpu/default")}
+    outputs = {name: printed(view(run(name))) for name in ("default", "cpu/default")}
     readme = SAMPLE.sub(lambda _: sample(outputs["default"]), readme, count=1)
     return {
         **{RESULTS / f"{name}.txt": text for name, text in outputs.items()},

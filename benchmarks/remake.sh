@@ -1,28 +1,33 @@
 #!/usr/bin/env bash
 # Measure the reference results again on an idle machine, and publish them.
-#   remake.sh gpu [DEEPBENCH.csv]   on an H100 or H200: about 15 minutes
+#   remake.sh gpu [DEEPBENCH.csv]   on an H100 or H200: about 20 minutes
 #   remake.sh cpu                   on two cores: about 40 minutes
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export COLUMNS=100
 
 if [ "$1" = gpu ]; then
-    python benchmarks/sweep.py results --compile
-    python benchmarks/matmul.py results ${2:+--deepbench "$2"}
-    for name in structured real_data calls whole_programs timer energy graphs model; do
+    # This first run compiles the kernels, and chooses cuBLAS's algorithms.
+    gemmeter run --no-energy >/dev/null
+    python benchmarks/main_job.py results default quick
+    python benchmarks/matmul.py results/matmul ${2:+--deepbench "$2"}
+    for name in structured calls whole_programs timer energy graphs model; do
         python "benchmarks/$name.py" results
+    done
+    for part in ladder sm80 native; do
+        python benchmarks/architectures.py results/architectures $part
     done
     sweeps=$(mktemp -d)
     for n in 1 2 3 4 5 6 7 8; do gemmeter run --no-energy --out "$sweeps/$n.json" >/dev/null; done
     python benchmarks/gate.py "$(nvidia-smi -L | grep -om1 'H[12]00' | tr H h)-sweeps" "$sweeps"/*.json
     python benchmarks/gate_trials.py against results/gate
     python benchmarks/gate_trials.py ab results/gate
-    gemmeter --quick --out results/quick.json --overwrite
-    gemmeter soak --duration 60s --out results/soak.json --overwrite >results/soak.txt
+    gemmeter soak --duration 60s --out results/soak.json --overwrite
     python benchmarks/check.py results/check || true # A missed target is published too.
+    python benchmarks/targets.py
 else
-    python benchmarks/sweep.py results/cpu --cpu
-    python benchmarks/history.py results/cpu
+    python benchmarks/main_job.py results/cpu cpu
+    python benchmarks/commands.py results/cpu
     taskset -c 0,1 python benchmarks/gate_trials.py busy results/gate
     python benchmarks/fleet.py results/cpu
     python benchmarks/check.py results/cpu --suite --device cpu

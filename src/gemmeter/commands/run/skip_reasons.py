@@ -10,7 +10,7 @@ from gemmeter.render.names import row_name, summarise
 from gemmeter.stats.grouping import grouped, timed
 
 MOST_CAUSES = 12
-_FIGURE = re.compile(r"\d[\d.,e+-]*( ?(\w?s|min|h|\wiB)\b)?")
+_FIGURE = re.compile(r"-?\d[\d.,e+-]*( ?(\w?s|min|h|\wiB)\b)?")
 
 Cause = tuple[Result, str]
 

@@ -44,6 +44,9 @@ MOST_SIZE_COLUMNS = 9
 MOST_SIZES_BESIDE_ENERGY = 5
 
 _CACHES: dict[Cache, str] = {"cold": "not yet in the cache", "warm": "kept in the cache"}
+_COLUMN_TERMS = (
+    "The error is relative, bits is that error as a precision, and bound is what limits the speed."
+)
 
 
 def view(run: Run, all_rows: bool = False) -> Iterator[Block]:
@@ -63,6 +66,7 @@ def view(run: Run, all_rows: bool = False) -> Iterator[Block]:
         calls: Columns = {"call": lambda row: row.call if all_rows and row.on_gpu else ""}
         for on_device in grouped(rows, lambda row: row.device).values():
             yield results_table("", on_device, case_columns(run), calls)
+        yield _COLUMN_TERMS if any(row.precision_bits for row in rows) else ""
         yield vendor_calls(run)
         yield _cpu_table(run)
         yield energy_table(run)
