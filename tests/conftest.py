@@ -27,6 +27,13 @@ def real_gpu_settings_are_out_of_reach(monkeypatch):
             monkeypatch.setattr(pynvml, name, refuse)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def tests_share_the_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GEMMETER_ALLOW_SHARED_GPU", "1")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def private_store(monkeypatch, tmp_path):
     monkeypatch.setenv("GEMMETER_HOME", str(tmp_path / "gemmeter-home"))

@@ -181,10 +181,10 @@ def test_each_field_fails_alone_with_its_reason(monkeypatch):
     }
 
 
-def test_another_process_on_the_gpu_is_noticed(monkeypatch):
+def test_an_idle_process_on_the_gpu_is_counted_and_does_no_harm(monkeypatch):
     result = measured(monkeypatch, pids=[2**23, 2**23 + 1])
     assert result.energy.telemetry.other_processes == 1
-    assert "another process" in result.warnings[0]
+    assert (result.energy_j, result.warnings) == (pytest.approx(1.2, rel=0.003), [])
 
 
 def test_a_partner_process_of_ours_is_not_another_process(monkeypatch):
@@ -199,7 +199,7 @@ def test_no_joules_are_given_while_another_process_is_at_work(monkeypatch):
     assert (during.energy_j, during.time_s) == (None, 2e-3)
     assert "another process was at work" in during.missing["energy_j"]
 
-    gpu.pids.pop()
+    gpu.pids, gpu.busy_percent = gpu.pids[:1], 0
     meter.measure(after, gpu.load(2e-3))
     assert after.energy_j == pytest.approx(1.2, rel=0.003)
     assert (after.energy.idle_power_w, after.warnings) == (None, [])
@@ -218,11 +218,12 @@ def test_no_joules_are_given_beside_a_process_that_began_its_work_later(monkeypa
 def test_our_own_last_kernel_is_not_taken_for_another_process_s_work(monkeypatch):
     gpu = install(monkeypatch, FakeGpu(busy_percent=100))
     with gpu.every(1.5, lambda: setattr(gpu, "busy_percent", 0)):
-        assert Meter(gpu.device, gpu).idle.busy_share == 0
+        assert not Meter(gpu.device, gpu).idle.is_shared
 
 
-def test_a_busy_gpu_with_no_other_process_in_sight_gets_a_warning(monkeypatch):
-    assert "60% busy" in measured(monkeypatch, busy_percent=60).warnings[0]
+def test_a_busy_gpu_with_no_other_process_in_sight_gets_no_joules(monkeypatch):
+    result = measured(monkeypatch, busy_percent=60)
+    assert (result.energy, "another process" in result.missing["energy_j"]) == (None, True)
 
 
 @pytest.mark.parametrize("phase_s", [0, 0.15, 0.3, 0.5, 0.7, 0.85])

@@ -33,7 +33,7 @@ BUSY_MEMORY_S = 1.0
 PEAK_OVER_S = 0.5
 # Watts that were not read for longer than this cannot be filled in under a load that changes.
 LONGEST_SILENCE_S = 2.0
-_SHARED = "another process was at work on the GPU, and its watts cannot be told from the load's"
+SHARED = "another process was at work on the GPU, and its watts cannot be told from the load's"
 CROWDED = "other programs were at work on the CPU, and their watts would be counted too"
 
 
@@ -45,7 +45,6 @@ class Watch:
 
 class Idle(NamedTuple):
     power_w: Estimate | None
-    busy_share: float | None
     is_shared: bool = False
     """Whether another process was seen at work on the GPU."""
 
@@ -118,17 +117,16 @@ class Meter:
         readings = poller.take()
         spans = readings.best_spans()
         self.sensor.unmoved_w = readings.only_w()
-        busy_share = self._busy_share_at_rest()
-        if (busy_share or 0) > BUSY_SHARE and self._has_other_processes():
-            return Idle(None, busy_share, is_shared=True)
-        return Idle(mean_power_w(spans, self._uncertainty(spans)) if spans else None, busy_share)
+        if self._is_busy_at_rest():
+            return Idle(None, is_shared=True)
+        return Idle(mean_power_w(spans, self._uncertainty(spans)) if spans else None)
 
     def measure(self, result: Result, load: Load) -> None:
         """Fill a timed row's energy, or say why it has none. With no sensor it costs nothing."""
         try:
             energy = self._sustain(result, load)
         except Unreadable as error:
-            result.missing |= dict.fromkeys(("power_w", "energy_j"), str(error))
+            result.drop_energy(str(error))
             return
         result.energy = energy
         result.power_w, result.energy_j = energy.power_w.value, energy.energy_j.value
@@ -136,11 +134,9 @@ class Meter:
             result.missing.pop(name, None)
         if energy.idle_power_w is None:
             result.missing["idle_power_w"] = (
-                _SHARED if self.idle.is_shared else f"{energy.source} gave no watts while idle"
+                SHARED if self.idle.is_shared else f"{energy.source} gave no watts while idle"
             )
-        result.warnings += self._warnings(
-            energy.power_w.value, energy.integrated_power_w, energy.telemetry
-        )
+        result.warnings += _warnings(energy.power_w.value, energy.integrated_power_w)
 
     def record(self, work: Callable[[], None]) -> tuple[SensorReadings, float, float]:
         """Read the sensor from rest, through the work, to rest. Return its start and end too."""
@@ -160,7 +156,7 @@ class Meter:
         if self.why_no_watts is not None:
             raise Unreadable(self.why_no_watts)
         if self.idle.is_shared:
-            raise Unreadable(_SHARED)
+            raise Unreadable(SHARED)
         self._require_own_work()
         # A sensor that lags shows all of the energy, but late. So the total runs on until it has
         # caught up, less what idling costs meanwhile.
@@ -186,17 +182,15 @@ class Meter:
         self.sensor.require_possible(mean_w)
         # The power readings need no timing of steps, so they show a peak better than the counter.
         peak_w = max(sources[0 if _disagree(energy_j, check_j) else -1].peak_w(PEAK_OVER_S), mean_w)
-        return Consumption(
-            energy_j, peak_w, doubt, self._warnings(mean_w, check_w, readings.telemetry())
-        )
+        return Consumption(energy_j, peak_w, doubt, _warnings(mean_w, check_w))
 
     def _sustain(self, result: Result, load: Load) -> Energy:
         if self.why_no_watts is not None:
             raise Unreadable(self.why_no_watts)
         if not result.time_s:
             raise Unreadable("the row has no time")
-        if self.idle.is_shared and self._has_other_processes():
-            raise Unreadable(_SHARED)
+        if self.idle.is_shared and self._is_busy_at_rest():
+            raise Unreadable(SHARED)
         idle_w = self.idle.power_w
         window_s = max(self.sensor.window_s, FEWEST_PRODUCTS * result.time_s)
         poller, is_crowded = SensorPoller(self.sensor, self.clock), self.watch_neighbours()
@@ -243,45 +237,35 @@ class Meter:
             telemetry=readings.telemetry(since_s=start_s),
         )
 
-    def _busy_share_at_rest(self) -> float | None:
-        read_share = partial(self.sensor.read, "busy_share")
-        busy_share: float | None = or_none(read_share)
-        for _ in range(2):  # A reading can be as old as it is long.
-            if (busy_share or 0) > BUSY_SHARE:
-                self.clock.sleep(BUSY_MEMORY_S)
-                busy_share = or_none(read_share)
-        return busy_share
+    def _is_busy_at_rest(self) -> bool:
+        """Tell whether the GPU is at work while nothing of ours is."""
+        # A reading can be as old as it is long.
+        for wait_s in (0, BUSY_MEMORY_S, BUSY_MEMORY_S):
+            self.clock.sleep(wait_s)
+            if (or_none(partial(self.sensor.read, "busy_share")) or 0) <= BUSY_SHARE:
+                return False
+        return True
 
     def _require_own_work(self) -> None:
         """Once a load has ended, look for a process that has begun to work since `idle`."""
         if self.sees_other_work():
-            raise Unreadable(_SHARED)
+            raise Unreadable(SHARED)
 
     def sees_other_work(self) -> bool:
         """Tell whether another process is at work on the GPU. Ours must be at rest."""
-        return self._has_other_processes() and (self._busy_share_at_rest() or 0) > BUSY_SHARE
-
-    def _has_other_processes(self) -> bool:
-        return bool(or_none(self.sensor.other_processes))
+        return bool(or_none(self.sensor.other_processes)) and self._is_busy_at_rest()
 
     def _uncertainty(self, spans: Spans) -> float:
         return hypot(REPEAT_UNCERTAINTY, self.sensor.resolution_w / 2 / spans.mean_w)
 
-    def _warnings(self, power_w: float, check_w: float | None, telemetry: Telemetry) -> list[str]:
-        warnings = []
-        if check_w is not None and _disagree(power_w, check_w):
-            warnings.append(
-                f"the energy counter gives {power_w:.1f} W and the power readings"
-                f" {check_w:.1f} W, so the intervals cover both"
-            )
-        if telemetry.other_processes:
-            warnings.append("another process was on the GPU, and the watts include its work")
-        elif (self.idle.busy_share or 0) > BUSY_SHARE and not self.idle.is_shared:
-            warnings.append(
-                f"the GPU was {self.idle.busy_share:.0%} busy while gemmeter was idle,"
-                " so the watts include another process's work"
-            )
-        return warnings
+
+def _warnings(power_w: float, check_w: float | None) -> list[str]:
+    if check_w is None or not _disagree(power_w, check_w):
+        return []
+    return [
+        f"the energy counter gives {power_w:.1f} W and the power readings {check_w:.1f} W,"
+        " so the intervals cover both"
+    ]
 
 
 def _disagree(counted_w: float, integrated_w: float) -> bool:

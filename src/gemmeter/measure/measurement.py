@@ -9,13 +9,14 @@ from typing import Any, Generic, TypeVar
 from gemmeter import formatting
 from gemmeter.compat import tree_leaves
 from gemmeter.devices.clock import Clock
-from gemmeter.measure.energy import Meter
+from gemmeter.measure.energy import SHARED, Meter
 from gemmeter.measure.fingerprint import fingerprint
 from gemmeter.measure.inputs import poison
 from gemmeter.measure.job import row_after, untimed
 from gemmeter.measure.operation import Operation
 from gemmeter.measure.partners import offer_turns
 from gemmeter.measure.sampling import Policy, Timing, take_turns
+from gemmeter.measure.sharing import Sharing
 from gemmeter.measure.timers import Call, Timer
 from gemmeter.measure.verify import Accuracy
 from gemmeter.measure.worker import mark
@@ -23,7 +24,7 @@ from gemmeter.records.energy import Telemetry
 from gemmeter.records.environment import Device
 from gemmeter.records.errors import InputError
 from gemmeter.records.plan import CALL_LIMIT_S, Case
-from gemmeter.records.result import Result, Status
+from gemmeter.records.result import SHARED_OUT, Result, Status
 from gemmeter.stats.intervals import median_estimate
 
 _BARRIER_S = 3600
@@ -83,7 +84,7 @@ class MeasuredCall:
     def record_conditions(self, telemetry: Telemetry) -> None:
         row = self.row
         row.measured, row.telemetry = datetime.now().astimezone(), telemetry
-        if telemetry.other_processes:
+        if telemetry.is_shared and self.ok:
             row.warnings.append("another process was on the GPU while this row was timed")
 
 
@@ -153,9 +154,10 @@ class Measurement(Generic[E]):
         owners: dict[Timer, int | None] = {e.timer: e.index for e in entries if e.timer}
         owners |= {e.second_timer: e.index for e in entries if e.second_timer}
         owners |= dict.fromkeys(others)
-        timers = list(owners)
+        timers, sharing = list(owners), Sharing(self.operation.backend.id, self.clock)
 
         def on_turn(turn: int) -> None:
+            sharing.look_if_due()
             mark(owners[timers[turn]], allow_s=10 * timers[turn].count * timers[turn].call_s)
 
         pristine = fingerprint(*self.operation.operands)
@@ -166,6 +168,8 @@ class Measurement(Generic[E]):
             else:
                 timed = take_turns(timers, policy, self.clock, on_turn)
         mark()
+        sharing.look(closely=bool(watch.telemetry.other_processes))
+        watch.telemetry.taken_share = sharing.taken_share
         timings = dict(zip(timers, timed, strict=True))
         if fingerprint(*self.operation.operands) != pristine:
             if len(entries) > 1:
@@ -175,7 +179,9 @@ class Measurement(Generic[E]):
         for entry, accuracy in self.recheck(self.passing).items():
             entry.record_accuracy(accuracy, when="right at first, but after timing ")
         for entry in self.passing:
-            if entry.timer:
+            if sharing.is_shared:
+                entry.reject("skipped", SHARED_OUT)
+            elif entry.timer:
                 entry.record_timing(timings[entry.timer])
             entry.record_conditions(watch.telemetry)
         return timings
@@ -194,7 +200,13 @@ class Measurement(Generic[E]):
         assert entry.timer
         self._wait_at_barrier()
         self.blame(entry)
-        meter.measure(entry.row, entry.timer.load)
+        row, sharing = entry.row, Sharing(self.operation.backend.id, self.clock)
+        meter.measure(row, entry.timer.load)
+        if row.energy:
+            sharing.look(closely=bool(row.energy.telemetry.other_processes))
+            row.energy.telemetry.taken_share = sharing.taken_share
+        if sharing.is_shared:
+            row.drop_energy(SHARED)
         for accuracy in self.recheck([entry]).values():
             entry.record_accuracy(accuracy, when="right at first, but under sustained load ")
 

@@ -194,7 +194,7 @@ class _ProductMeasurement(Measurement[_KernelCall]):
                 finished = []
                 is_crowded = self.session.choice.threads < self.session.choice.most
                 if why := meter.why_no_watts or (CROWDED if is_crowded else None):
-                    entry.row.missing |= dict.fromkeys(("power_w", "energy_j"), why)
+                    entry.row.drop_energy(why)
                 else:
                     entry.timer = entry.timer or self._make_timer(entry, as_graph=False)
                     self.meter_energy(entry, meter)
@@ -371,9 +371,9 @@ def _drop_remembered_energy(entry: _KernelCall) -> None:
     if not (isinstance(entry.kernel, UserKernel) and row.energy and row.tflops):
         return
     if row.energy.sustained_tflops.value > _REMEMBERED_GAIN * row.tflops:
-        row.energy = row.power_w = row.energy_j = None
-        why = "it is far faster on operands that it has seen, so their joules would mislead"
-        row.missing |= dict.fromkeys(("power_w", "energy_j"), why)
+        row.drop_energy(
+            "it is far faster on operands that it has seen, so their joules would mislead"
+        )
 
 
 def _record_single_launch(row: Result, call_s: float) -> None:

@@ -16,7 +16,7 @@ from gemmeter.records import store
 from gemmeter.records.environment import Device, Environment
 from gemmeter.records.errors import Exit, InputError
 from gemmeter.records.plan import Plan
-from gemmeter.records.result import Result
+from gemmeter.records.result import SHARED_OUT, Result
 from gemmeter.records.run import Kind, Run
 from gemmeter.records.runfile import RunFile
 from gemmeter.render.console import say
@@ -196,6 +196,7 @@ def conclude(run: Run, can_tell: bool = True) -> Exit:
     """End a command by saying where its run is, and return the exit status that the run earns."""
     say(f"\nSaved as {run.path}", "dim")
     is_bad = any(row.status in ("wrong", "failed") for row in run.results)
+    can_tell = can_tell and all(row.reason != SHARED_OUT for row in run.results)
     if run.check:  # Its rows include rivals, whose faults are not the checked kernel's.
         is_bad, can_tell = run.check.outcome == "wrong", run.check.outcome != "unclear"
     return Exit.BAD_VERDICT if is_bad else Exit.FINE if can_tell else Exit.CANNOT_TELL

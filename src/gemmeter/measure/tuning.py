@@ -12,10 +12,12 @@ from statistics import median
 
 import torch
 
+from gemmeter.devices.clock import Clock
 from gemmeter.devices.identity import cublas_version
 from gemmeter.kernels.interface import Kernel, Product
 from gemmeter.measure.operation import Gemm
 from gemmeter.measure.sampling import Policy, take_turns
+from gemmeter.measure.sharing import Sharing
 from gemmeter.measure.timers import Timer
 from gemmeter.measure.worker import keep_alive
 from gemmeter.records.errors import InputError
@@ -38,9 +40,11 @@ def prepare(kernel: Kernel, gemm: Gemm) -> tuple[str, Product]:
         try:
             name = next(each for each in calls if each.encode() == path.read_bytes())
         except (OSError, StopIteration):
-            name = _fastest(calls, gemm)
-            with suppress(InputError):  # With a read-only home, every run chooses again.
-                write_atomically(path, name)
+            name, sharing = _fastest(calls, gemm), Sharing(gemm.device.id, Clock())
+            sharing.look()
+            if not sharing.is_shared:
+                with suppress(InputError):  # With a read-only home, every run chooses again.
+                    write_atomically(path, name)
     return name, calls[name]
 
 

@@ -12,6 +12,9 @@ COVERS: dict[Scope, str] = {
     "package": "the CPU packages, without their memory",
 }
 
+SHARED_FROM = 0.03
+"""A GPU is shared if other programs take more than this share of its time."""
+
 
 class Telemetry(Record):
     clock_mhz: float | None = None
@@ -22,8 +25,17 @@ class Telemetry(Record):
     """Each reason that was seen at least once."""
     other_processes: int | None = None
     """How many other programs were on the GPU."""
+    taken_share: float | None = None
+    """The share of the GPU's time that other programs took, where that was measured."""
     missing: dict[str, str] = {}
-    """For a null field, why it was not read."""
+    """For a null reading of the sensor, why it was not read."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Tell whether another program was at work on the GPU or, if that is unknown, on it."""
+        if self.taken_share is None:
+            return bool(self.other_processes)
+        return self.taken_share > SHARED_FROM
 
 
 class Energy(Record):

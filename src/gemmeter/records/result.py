@@ -21,6 +21,11 @@ CROWDED_OUT = (
     " timed only on an idle one"
 )
 """This is the `reason` of a row that was skipped through no fault of its kernel."""
+SHARED_OUT = (
+    "another program was at work on the GPU, so no time would be true: stop it, or set"
+    " GEMMETER_ALLOW_SHARED_GPU=1 to time beside it"
+)
+"""This is the `reason` of a row that was right, but could not be timed."""
 KILLED = "its process was killed"
 """This is `missing["time_s"]` in a row whose process a user, or a lack of memory, ended."""
 PYTORCH_ALONE = "PyTorch's call, as nvmath-python could not be loaded to try cuBLASLt's"
@@ -85,6 +90,10 @@ class Result(Case):
     warnings: list[str] = []
     missing: dict[str, str] = {}
     """For a null field, why it was not measured."""
+
+    def drop_energy(self, why: str) -> None:
+        self.energy = self.power_w = self.energy_j = None
+        self.missing |= dict.fromkeys(("power_w", "energy_j"), why)
 
     @property
     def case(self) -> Case:

@@ -1,7 +1,7 @@
 """One load held for a long time. The run's only row is its kernel, timed as a burst beforehand."""
 
 from gemmeter.records.base import Estimate, Record
-from gemmeter.records.energy import Scope
+from gemmeter.records.energy import Scope, Telemetry
 
 
 class SoakPoint(Record):
@@ -37,8 +37,10 @@ class Soak(Record):
     throttling: dict[str, Throttling] = {}
     """For each reason that the sensor gave, when and how often it was seen."""
     other_processes: int | None = None
+    taken_share: float | None = None
+    """The share of the GPU's time that other programs took, where that was measured."""
     crowded: bool = False
-    """Whether other programs did over 15% of the work on the CPU that was soaked."""
+    """Whether other programs did over 15% of the work on the CPU, or shared the GPU."""
     idle_power_w: float | None = None
     scope: Scope | None = None
     source: str | None = None
@@ -54,3 +56,8 @@ class Soak(Record):
     """Whether speed and temperature had stopped changing. Null if the soak was too short to say."""
     slowed_from_s: float | None = None
     """When the rate fell 3% below the burst rate for good, whatever the sensors gave as reasons."""
+
+    @property
+    def is_shared(self) -> bool:
+        seen = Telemetry(other_processes=self.other_processes, taken_share=self.taken_share)
+        return self.crowded or seen.is_shared

@@ -53,7 +53,7 @@ def doubt_of_sustained(twins: Twins, change: Change) -> str | None:
     if is_moving and max(lengths_s) > _SOAKS_ALIKE * min(lengths_s):
         return "the soaks differ in length, and one had not settled"
     if _threads_changed(base[-1], new[0]) or any(soak and soak.crowded for soak in soaks):
-        return "other programs were on the CPU"
+        return "other programs were on the device"
     return _doubt_from_neighbours(base, new, change)
 
 
@@ -84,7 +84,7 @@ def _neighbour(row: Result) -> str | None:
         return "other programs were on the CPU"
     samples_s = row.samples_s
     is_steady = len(samples_s) > 1 and max(samples_s) <= _UNDISTURBED_RANGE * min(samples_s)
-    if row.telemetry and row.telemetry.other_processes and not is_steady:
+    if row.telemetry and row.telemetry.is_shared and not is_steady:
         return "another program was on the GPU"
     return None
 
@@ -92,7 +92,7 @@ def _neighbour(row: Result) -> str | None:
 def _others_on_gpu(measured: Measured) -> int:
     row, run = measured
     read = (row.telemetry, row.energy.telemetry if row.energy else None, run.soak)
-    return max((each.other_processes or 0 for each in read if each), default=0)
+    return max((each.other_processes or 0 for each in read if each and each.is_shared), default=0)
 
 
 def _method(measured: Measured) -> tuple[str | None, int | None]:

@@ -7,7 +7,7 @@ from gemmeter.commands.compare import disturbances
 from gemmeter.commands.compare.comparison import Change, ComparedRow, Gate, Judged, RowVerdict
 from gemmeter.commands.compare.pairing import Twins
 from gemmeter.records.plan import Case, Plan
-from gemmeter.records.result import CROWDED_OUT
+from gemmeter.records.result import CROWDED_OUT, SHARED_OUT
 
 Row = TypeVar("Row", bound=Judged)
 Ruling = tuple[RowVerdict, Gate, str | None]
@@ -80,7 +80,7 @@ def _by_status(twins: Twins, plan: Plan) -> Ruling:
         return "unmeasured", "pass", new.reason
     if new.status == "skipped" and "skipped" in statuses:
         return "skipped", "unclear", f"as in part of the baseline: {new.reason}"
-    if new.status == "skipped" and new.reason == CROWDED_OUT:
+    if new.status == "skipped" and new.reason in (CROWDED_OUT, SHARED_OUT):
         return "skipped", "unclear", new.reason
     slowest_s = max((each.row.time_s or 0 for each in twins.right_before), default=0)
     if new.status == "skipped" and slowest_s > _NEAR_LIMIT * plan.call_limit_s:

@@ -125,6 +125,8 @@ class _ChainMeasurement(Measurement[_ChainCall]):
             source = chain.operands[0]
             copy = self._queue_timer(partial(torch.empty_like(source).copy_, source))
         timings = self.time(_POLICY, meter, python, *filter(None, [copy]))
+        if not self.passing:
+            return
 
         for entry in self.passing:
             unrated = "tflops", "power_w", "energy_j"

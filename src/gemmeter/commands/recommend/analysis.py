@@ -93,14 +93,15 @@ def _for_soak(
     run: Run, soak: Soak, wanted: ShapeRow | None, limits: ServiceLimits
 ) -> Recommendation:
     if not soak.settled_tflops:
-        why = f"it failed: {soak.fault}" if soak.fault else "it was stopped too soon"
+        why = "other programs shared the device" if soak.crowded else "it was stopped too soon"
+        why = f"it failed: {soak.fault}" if soak.fault else why
         raise InputError(f"the soak has no sustained rate to go by, since {why}")
     [(shape, [row])] = _rows_by_shape(run).items()
     advice = rank(_find(wanted, [shape]) if wanted else shape, [of_soak(row, soak, limits)], limits)
     caveats = _unranked(advice, soak.missing.get("power_w", _NO_IDLE))
     if not soak.settled:
         caveats.append("The soak had not settled, so a longer one may end slower.")
-    if soak.crowded or soak.other_processes:
+    if soak.is_shared:
         caveats.append("Other programs shared the device during the soak.")
     return Recommendation(
         **dict(advice), work="product", limits=limits, scope=soak.scope, caveats=caveats

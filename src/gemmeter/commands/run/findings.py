@@ -215,7 +215,7 @@ def _readings(run: Run) -> list[tuple[Result, Telemetry]]:
 
 
 def _neighbours(run: Run) -> Iterator[str]:
-    if shared := {id(row) for row, readings in _readings(run) if readings.other_processes}:
+    if shared := {id(row) for row, seen in _readings(run) if seen.is_shared and row.time_s}:
         yield (
             f"Another program was on the GPU during {count(len(shared), 'row')}, so times and "
             "watts may be too high, and ratios wrong."

@@ -26,12 +26,14 @@ _READINGS = {
 
 
 def summarise(soak: Soak) -> None:
-    """Fill in what follows from the points. A kernel that went wrong gets no rate."""
+    """Fill in what follows from the points. A wrong kernel or a shared device gets no rate."""
     points = soak.points
     quarter = max(len(points) // 4, 2)
     if soak.fault:
-        soak.burst_tflops = soak.settled_tflops = soak.settled = soak.slowed_from_s = None
-    if soak.fault or len(points) < quarter:
+        soak.burst_tflops = None
+    if soak.fault or soak.crowded or len(points) < quarter:
+        soak.settled_tflops = soak.settled_power_w = soak.settled_clock_mhz = None
+        soak.settled = soak.slowed_from_s = None
         return
     last, before = points[-quarter:], points[-2 * quarter : -quarter]
     soak.settled_tflops = _rate(last)
@@ -63,7 +65,7 @@ def _is_steady(before: Sequence[SoakPoint], last: Sequence[SoakPoint]) -> bool:
 
 
 def _slowed_from_s(soak: Soak) -> float | None:
-    if soak.crowded or not (soak.burst_tflops and soak.settled_tflops):
+    if not (soak.burst_tflops and soak.settled_tflops):
         return None
     threshold = (1 - SLOWED) * soak.burst_tflops
     if soak.settled_tflops.high >= threshold:
@@ -89,12 +91,9 @@ def findings(soak: Soak) -> list[str]:
     lines = [*_rates(soak), *_throttling(soak), *_heat_and_power(soak), _checks(soak)]
     if elapsed_s < soak.planned_s:
         lines.insert(0, f"Stopped after {duration(elapsed_s)} of {duration(soak.planned_s)}.")
-    if soak.other_processes:
-        lines.append("Another process was on the GPU, and will have taken time and watts.")
-    if soak.crowded:
-        lines.insert(
-            0, "Other programs were at work on the CPU: the rates are what they left over."
-        )
+    if soak.is_shared:
+        left = "Other programs were at work on the device: the rates are what they left over"
+        lines.insert(0, f"{left}{'' if soak.settled_tflops else ', and none counts as settled'}.")
     return lines
 
 

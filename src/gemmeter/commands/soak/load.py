@@ -15,6 +15,7 @@ from gemmeter.measure import tuning
 from gemmeter.measure.energy import BURST_S, LoadLoop, Meter
 from gemmeter.measure.fingerprint import VerdictCache
 from gemmeter.measure.operation import Gemm
+from gemmeter.measure.sharing import Sharing
 from gemmeter.measure.user_formula import formula_for
 from gemmeter.measure.worker import mark
 from gemmeter.records.environment import Device
@@ -23,6 +24,8 @@ from gemmeter.records.result import Result
 from gemmeter.records.soak import Soak
 
 VERIFYING_SHARE = 0.05
+# The load stops for a few milliseconds at each look for other programs.
+LOOK_PAUSE_S = 2.0
 
 
 def hold(
@@ -41,7 +44,7 @@ def hold(
     timer.load(1)
     checker.check(timer.results[0])
     with closing(Meter(device, clock)) as meter:
-        log = SoakLog(soak, meter)
+        log, sharing = SoakLog(soak, meter), Sharing(device.id, clock, LOOK_PAUSE_S)
         loop = LoadLoop(timer.load, row.time_s, clock)
         with log.poller.running(with_energy=meter.why_no_watts is None):
             while not soak.fault and log.elapsed_s < soak.planned_s:
@@ -52,6 +55,8 @@ def hold(
                 gemm.backend.synchronize()
                 (start_s, _), *_, (end_s, products) = loop.run_for(BURST_S)
                 checker.check(timer.results[0])
+                sharing.look_if_due()
+                soak.taken_share = sharing.taken_share
                 if log.add_burst(round(products), end_s - start_s, row.flops):
                     yield soak
     yield soak

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from math import floor
 from typing import TypeVar
 
-from gemmeter.measure.energy import CROWDED, Meter
+from gemmeter.measure.energy import CROWDED, SHARED, Meter
 from gemmeter.measure.sensing import STATE, SensorPoller, SensorReadings
+from gemmeter.records.energy import SHARED_FROM
 from gemmeter.records.soak import Soak, SoakPoint, Throttling
 
 Number = TypeVar("Number", bound=float)
@@ -84,7 +85,8 @@ class SoakLog:
             readings.carry_on(*self._metered)
         spans = readings.best_spans(since_s=self._start_s + self._meter.sensor.lag_s)
         self._metered = (readings, float(spans.end_s[-1])) if spans else None
-        is_crowded = self._is_crowded()
+        is_shared = (soak.taken_share or 0) > SHARED_FROM
+        is_crowded = self._is_crowded() or is_shared
         if spans and not is_crowded:
             stretch.energy_j += spans.total_j
             stretch.metered_s += spans.duration_s
@@ -109,7 +111,7 @@ class SoakLog:
         soak.missing = {name: readings.why_none(name) for name in sorted(self._never_read)}
         if "power_w" in soak.missing:
             soak.missing["power_w"] = self._meter.why_no_watts or (
-                CROWDED if is_crowded else readings.why_no_energy()
+                SHARED if is_shared else CROWDED if is_crowded else readings.why_no_energy()
             )
 
 
