@@ -24,7 +24,7 @@ from gemmeter.commands.run.view import view
 from gemmeter.commands.soak.view import view as soak_view
 from gemmeter.records.base import Estimate
 from gemmeter.records.plan import VENDOR
-from gemmeter.records.result import Result
+from gemmeter.records.result import SHARED_OUT, Result
 from gemmeter.records.run import Run
 from gemmeter.render.blocks import Block
 from gemmeter.render.console import WIDTH
@@ -80,9 +80,8 @@ def pairs(name: str, ours: str, peer: str = VENDOR, **wanted: object) -> list[Pa
     """Pair the two kernels' rows that have the `wanted` fields. A list means any of its items."""
     found = run(name)
     rows = {row.case: row for row in found.results if row.device == found.plan.device}
-    faults = [row for row in rows.values() if row.status in ("wrong", "failed")]
-    shared = [row for row in rows.values() if row.telemetry and row.telemetry.other_processes]
-    assert found.complete and not faults and not shared, f"{name} is not fit to publish"
+    faults = [r for r in rows.values() if r.status in ("wrong", "failed") or r.reason == SHARED_OUT]
+    assert found.complete and not faults, f"{name} is not fit to publish"
     chosen = []
     for case, row in rows.items():
         rival = rows.get(case.model_copy(update={"kernel": peer}))
