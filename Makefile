@@ -9,12 +9,8 @@ INSTALLING := Installing gemmeter and PyTorch into $(VENV). The first time, this
 run: $(VENV)/.installed
 	$(BIN)/gemmeter $(ARGS)
 
-# gemmeter may refuse to time a CPU that another test is using, so a failure is tried again alone.
-PARALLEL := --numprocesses auto --dist loadfile
-ALONE := --last-failed
-
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(PARALLEL) $(ARGS) || $(BIN)/pytest $(ALONE) $(ARGS)
+	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
 
 test-fast: $(VENV)/.installed-dev
 	$(MAKE) test ARGS='-m "not slow" $(ARGS)'

@@ -10,14 +10,15 @@ Each saves TRIAL.json in FOLDER after every try. Start `busy` under `taskset`, o
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import gemmeter
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from fakes.neighbours import busy_cpu
 
 SLOWDOWN = 0.03
 SIZES, TYPES = (1024, 2048, 4096, 8192, 16384), ("tf32", "fp16", "bf16")
@@ -117,10 +118,7 @@ def busy(scratch, options):
     assert len(os.sched_getaffinity(0)) == 2, "start this under taskset, on two cores"
     plan = {"device": "cpu", "dtypes": "fp32", "sizes": [256], "energy": False}
     plan["kernels"] = ["vendor", kernel_of(CPU_KERNEL, scratch)]
-    spin = f"import time\nend = time.time() + {options.seconds + 40}\nwhile time.time() < end: pass"
-    with ExitStack() as loops:
-        for _ in range(2):
-            loops.callback(subprocess.Popen([sys.executable, "-c", spin]).kill)
+    with busy_cpu(longest_s=options.seconds + 120):
         for products in (5, 6)[:: -1 if options.slowed_first else 1] * 10:
             found, took_s = timed(gemmeter.ab, "", f"export PRODUCTS={products}", **plan)
             yield {

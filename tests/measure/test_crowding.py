@@ -1,17 +1,19 @@
-import os
+import hashlib
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
+from fakes.neighbours import busy_cpu
 from fakes.rivals import CPU, FunctionKernel, by_kernel, planned
 from fakes.worker import InlineWorker
 
+from gemmeter.devices.clock import Clock
 from gemmeter.devices.cpu import allowed_cpus
-from gemmeter.devices.scheduling import Usage, keeps_account
+from gemmeter.devices.scheduling import Accountant, Usage, keeps_account
 from gemmeter.measure import crowding
 from gemmeter.measure.crowding import Crowded, ThreadChoice, own_time_s
 from gemmeter.measure.runner import Runner
@@ -57,31 +59,40 @@ def test_a_kernel_that_crowds_itself_is_timed_on_every_thread_of_an_idle_cpu(mon
         choice.untimeable({"vendor": [CLEAN], "pool": [WITH_HELPERS]}, 0)
     assert choice.threads == 16
     assert choice.untimeable({"pool": [WAITED]}, 0) == []
-    assert choice.untimeable({"pool": [WAITED]}, 1) == ["pool"]
+    # If other programs return, only the kernel that cannot be held to one thread loses its row.
+    with pytest.raises(Crowded):
+        choice.untimeable({"vendor": [WAITED], "pool": [WAITED]}, 1)
+    assert choice.threads == 1
+    assert choice.untimeable({"vendor": [WAITED], "pool": [WITH_HELPERS]}, 0) == ["pool"]
+
+
+def spin(duration_s):
+    """Keep a core busy without the interpreter's lock, as a library's pool does."""
+    end_s = time.thread_time() + duration_s
+    while time.thread_time() < end_s:
+        hashlib.sha256(bytes(2**20))
+
+
+@pytest.mark.skipif(not keeps_account(), reason="needs Linux's account of threads")
+def test_polling_the_sensors_is_no_part_of_a_kernels_work():
+    accountant = Accountant(is_lone_thread=True)
+    with Clock().every(0.001, lambda: spin(0.002)), accountant.account() as usage:
+        time.sleep(0.2)
+    assert abs(usage.helpers_running_s) < 0.02
+
+
+@pytest.mark.skipif(not keeps_account() or len(allowed_cpus()) < 2, reason="needs two cores")
+def test_a_pool_that_still_spins_from_earlier_work_is_not_blamed_on_a_kernel():
+    accountant, matrix = Accountant(is_lone_thread=True), np.ones((512, 512))
+    matrix @ matrix
+    with accountant.account() as usage:
+        time.sleep(0.05)
+    assert usage.helpers_running_s < 0.001
 
 
 def test_only_a_lone_threads_waits_are_left_out():
     assert own_time_s(WAITED, threads=1) == 0.5
     assert own_time_s(WAITED, threads=2) == own_time_s(WITH_HELPERS, threads=1) == 1
-
-
-@contextmanager
-def busy_cpu():
-    spin = "import os, sys, time; os.sched_setaffinity(0, {int(sys.argv[1])}); print(flush=True)\n"
-    spin += "while time.process_time() < 60: pass"
-    # The shell ends at once, so that the loops are other programs and not this one's children.
-    line = '"$0" -c "$1" "$2" & echo $! >&2'
-    loops = []
-    try:
-        for cpu in allowed_cpus():
-            command = ["/bin/sh", "-c", line, sys.executable, spin, str(cpu)]
-            with subprocess.Popen(command, stdout=-1, stderr=-1) as shell:
-                loops.append(int(shell.stderr.readline()))
-                shell.stdout.readline()
-        yield
-    finally:
-        for loop in loops:
-            os.kill(loop, 9)
 
 
 @pytest.mark.slow

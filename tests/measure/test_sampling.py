@@ -38,6 +38,20 @@ def test_a_steady_kernel_ends_early_with_a_tight_interval():
     assert clock.now_s() < 0.03
 
 
+def test_a_pair_is_sampled_back_to_back_until_its_ratio_is_tight():
+    clock, chance, speed = VirtualClock(), random.Random(0), [1]
+
+    class Evicting(Scripted):
+        def get_ready(self):
+            clock.sleep(0.01)
+            speed[0] = chance.uniform(1, 2)
+
+    timers = [Evicting(clock, lambda _, s=s: s * speed[0]) for s in (1e-3, 3e-3, 1.01e-3, 3e-3)]
+    timings = take_turns(timers, Policy(cap_s=5), clock, pairs=[(0, 2), (1, 3)])
+    assert [(len(each.samples_s), each.stop) for each in timings] == [(12, "tight")] * 4
+    assert paired_speedup(timings[0].samples_s, timings[2].samples_s).low == pytest.approx(1.01)
+
+
 def test_a_slow_first_200_ms_stays_out_of_the_samples():
     [timing], _ = timed(lambda now: 1.3e-3 if now < 0.2 else 1e-3)
     assert set(timing.samples_s) == {1e-3}

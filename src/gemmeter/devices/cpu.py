@@ -17,7 +17,7 @@ from gemmeter.devices.readings import host_path, or_none, read_number, text_or_n
 from gemmeter.devices.variables import BINDING
 from gemmeter.records.environment import Device
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "NUMBA_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _ARM = "0x41"
 _ARM_CORES = {
     "0xd03": "Cortex-A53",

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import psutil
 
@@ -17,6 +18,8 @@ from gemmeter.devices.cpu import allowed_cpus
 # These are our own threads, so the path is never under GEMMETER_SYSROOT.
 _THREADS = "/proc/self/task"
 _TICK_S = 0.01
+# OpenBLAS spins for about 0.1 s of a core's time, which is longer on a busy CPU.
+_LONGEST_SPIN_S, _SPIN_POLL_S = 0.5, 0.001
 
 
 @dataclass
@@ -35,28 +38,38 @@ class Usage:
 
 
 class Accountant:
-    """Measures the Usage of blocks of code. Make it once any child processes have started."""
+    """Measures the Usage of blocks of code. Make it once any child processes have started.
 
-    def __init__(self, every_thread: bool) -> None:
-        self._every_thread = every_thread
+    The threads that poll sensors are no part of the work, and are left out.
+    """
+
+    def __init__(self, is_lone_thread: bool) -> None:
+        self._is_lone_thread = self._awaits_sleep = is_lone_thread
         self._children = psutil.Process().children(recursive=True)
 
     @contextmanager
     def account(self) -> Iterator[Usage]:
         """Give a Usage that is filled in when the block ends."""
         usage, own = Usage(), str(threading.get_native_id())
-        threads = os.listdir(_THREADS) if self._every_thread else []  # noqa: PTH208
         polling = {str(t.native_id) for t in threading.enumerate() if t.name == POLLING_THREAD}
-        queues_s = {thread: _queued_s(thread) for thread in threads if thread not in polling}
-        program_s, running_s = program_running_s(self._children), time.thread_time()
+        helpers = set(os.listdir(_THREADS)) - polling - {own}  # noqa: PTH208
+        if self._awaits_sleep:
+            # A pool spins for a while after its work, and would seem to share in this block's.
+            self._awaits_sleep = _fall_asleep(helpers)
+        queues_s = {} if self._is_lone_thread else {each: _times(each).queued_s for each in helpers}
+        helpers_s, running_s = self._helpers_running_s(polling), time.thread_time()
         started_s, queued_s = _now_and_queued_s(own)
         yield usage
         ended_s, last_queued_s = _now_and_queued_s(own)
         usage.wall_s, usage.queued_s = ended_s - started_s, last_queued_s - queued_s
         usage.running_s = time.thread_time() - running_s
-        usage.helpers_running_s = program_running_s(self._children) - program_s - usage.running_s
-        waits_s = [_queued_s(thread) - before_s for thread, before_s in queues_s.items()]
+        usage.helpers_running_s = self._helpers_running_s(polling) - helpers_s
+        waits_s = [_times(thread).queued_s - before_s for thread, before_s in queues_s.items()]
         usage.longest_queued_s = max([usage.queued_s, *waits_s])
+
+    def _helpers_running_s(self, polling: set[str]) -> float:
+        polling_s = sum(_times(thread).running_s for thread in polling)
+        return program_running_s(self._children) - time.thread_time() - polling_s
 
 
 def keeps_account() -> bool:
@@ -95,14 +108,34 @@ def program_running_s(children: list[psutil.Process]) -> float:
 def _now_and_queued_s(thread: str) -> tuple[float, float]:
     """Read both at one instant: a wait between the two readings would count in only one."""
     while True:
-        queued_s, now_s = _queued_s(thread), time.perf_counter()
-        if _queued_s(thread) == queued_s:
+        queued_s, now_s = _times(thread).queued_s, time.perf_counter()
+        if _times(thread).queued_s == queued_s:
             return now_s, queued_s
 
 
-def _queued_s(thread: str) -> float:
+def _fall_asleep(threads: set[str]) -> bool:
+    """Wait until none of these threads is running, and tell whether that came about."""
+    end_s = time.perf_counter() + _LONGEST_SPIN_S
+    # The state follows the thread's name, which is in brackets and may hold any text.
+    while any(_read(each, "stat").rpartition(b") ")[2].startswith(b"R") for each in threads):
+        if time.perf_counter() > end_s:
+            return False
+        time.sleep(_SPIN_POLL_S)
+    return True
+
+
+class _ThreadTimes(NamedTuple):
+    running_s: float = 0.0
+    queued_s: float = 0.0
+
+
+def _times(thread: str) -> _ThreadTimes:
+    return _ThreadTimes(*(int(ns) / 1e9 for ns in _read(thread, "schedstat").split()[:2]))
+
+
+def _read(thread: str, name: str) -> bytes:
     try:
-        with open(f"{_THREADS}/{thread}/schedstat", "rb", buffering=0) as stream:  # noqa: PTH123
-            return int(stream.read().split()[1]) / 1e9
+        with open(f"{_THREADS}/{thread}/{name}", "rb", buffering=0) as stream:  # noqa: PTH123
+            return stream.read()
     except OSError:  # The thread has just ended.
-        return 0.0
+        return b""

@@ -31,17 +31,34 @@ class Crowded(Exception):
     """The problem must be measured again, on the threads that are now chosen."""
 
 
+def free_cores(slack: float = _BUSY_CORES) -> int:
+    """Count the cores that other programs leave free, overlooking `slack` cores of their work."""
+    other_programs = watch_other_programs()
+    time.sleep(_LOOK_S)
+    return len(allowed_cpus()) - math.ceil(other_programs() - slack)
+
+
+def fitting_threads(most: int, limit: int) -> int:
+    """Choose all threads, half or one. So few choices let two runs agree more often."""
+    return next((threads for threads in (most, most // 2) if 0 < threads <= limit), 1)
+
+
 class ThreadChoice:
     """Chooses how many threads a run's problems are timed on, as other programs come and go."""
 
     def __init__(self, most: int) -> None:
         self.most = self.threads = most
-        self._is_retry = self._is_last_try = False
+        self.begin_problem()
 
-    def begin_problem(self) -> None:
-        self._is_retry = self._is_last_try = False
-        if self.threads < self.most:
-            self.threads = self._fitting(self.most)
+    def begin_problem(self, threads: int | None = None) -> None:
+        """Begin on the threads given, or else on those that are likely to find a core."""
+        self._is_retry = False
+        self._fallback: int | None = None
+        """The threads to go back to, once every thread has been tried for an unruly kernel."""
+        if threads:
+            self.threads = min(threads, self.most)
+        elif self.threads < self.most:
+            self.threads = fitting_threads(self.most, free_cores())
 
     @contextmanager
     def applied(self) -> Iterator[int]:
@@ -60,26 +77,24 @@ class ThreadChoice:
         `others_cores` is how many cores other programs used during the samples.
         """
         is_busy = others_cores > _BUSY_CORES
-        if self._is_last_try:
-            return list(samples) if is_busy else []
+        if self._fallback and self.threads == self.most:
+            if not is_busy:
+                return []
+            self.threads = self._fallback
+            raise Crowded
         if self.threads > 1 and any(map(_is_spoiled, samples.values())):
-            # The first disturbance may have passed already.
-            self.threads = self._fitting(self.threads - self._is_retry)
-            self._is_retry = True
+            # The first disturbance may have passed already, so the same threads get a second try.
+            limit = min(self.threads - self._is_retry, free_cores())
+            self.threads, self._is_retry = fitting_threads(self.most, limit), True
             raise Crowded
         unruly = [kernel for kernel in samples if self._exceeds_threads(samples[kernel])]
-        if unruly and not is_busy and self.threads < self.most:
+        if is_busy or self._fallback:
+            return unruly
+        if unruly and self.threads < self.most:
             # The kernel's own threads were the crowd, and their waits are part of its time.
-            self.threads, self._is_last_try = self.most, True
+            self.threads, self._fallback = self.most, self.threads
             raise Crowded
-        return unruly if is_busy else []
-
-    def _fitting(self, limit: int) -> int:
-        """Choose all threads, half or one. So few choices let two runs agree more often."""
-        other_programs = watch_other_programs()
-        time.sleep(_LOOK_S)
-        free = len(allowed_cpus()) - math.ceil(other_programs() - _BUSY_CORES)
-        return next((n for n in (self.most, self.most // 2) if 0 < n <= min(limit, free)), 1)
+        return []
 
     def _exceeds_threads(self, samples: Sequence[Usage]) -> bool:
         if self.threads == 1:
@@ -110,6 +125,6 @@ def _is_spoiled(samples: Sequence[Usage]) -> bool:
 
 
 def _is_alone(samples: Sequence[Usage]) -> bool:
-    """Tell whether the calling thread did the work. Polling the sensors takes a little too."""
+    """Tell whether the calling thread did the work. Idle threads wake now and then too."""
     allowed_s = sum(max(each.running_s / 4, each.wall_s / 50) for each in samples)
     return sum(each.helpers_running_s for each in samples) <= allowed_s

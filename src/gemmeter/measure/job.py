@@ -32,6 +32,8 @@ class Job:
     uncapturable: frozenset[str] = frozenset()
     has_partner: bool = False
     """Whether another worker of ours shares the device. The parent then deals out the turns."""
+    threads: int | None = None
+    """The threads to begin with on a CPU, where the row must match one that had only so many."""
 
     def narrowed(self, cases: list[Case], energy_cases: Container[Case]) -> "Job":
         metered = [case for case in cases if case in energy_cases]
@@ -58,24 +60,41 @@ class Uncapturable(NamedTuple):
     kernel: str
 
 
+class RoughTimes(NamedTuple):
+    """A worker that has a partner asks which times of a call to size its batches by."""
+
+    by_kernel: dict[str, float]
+
+
+class Batch(NamedTuple):
+    kernel: str | None
+    calls: int
+    call_s: float
+
+
 class Offer(NamedTuple):
     """A worker that has a partner is ready to be timed, and waits to be told which timer to run."""
 
-    batches: list[tuple[int, float]]
-    """Each timer's number of calls, and the rough time of one."""
+    batches: list[Batch]
     policy: Policy
-    is_lone_thread: bool
 
 
 class Waiting:
     """A worker that has a partner asks for the device."""
 
 
+class Turn(NamedTuple):
+    """The parent asks for a timer's next sample, or only for the untimed part of it."""
+
+    timer: int
+    is_timed: bool
+
+
 class Sample(NamedTuple):
     time_s: float
 
 
-Question = Offer | Waiting | Sample
+Question = RoughTimes | Offer | Waiting | Sample
 
 
 def untimed(case: Case, status: Status, reason: str, **fields: Any) -> Result:

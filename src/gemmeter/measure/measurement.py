@@ -164,7 +164,9 @@ class Measurement(Generic[E]):
         self._wait_at_barrier()
         with meter.watch() as watch:
             if self.shared_device:
-                timed = offer_turns(timers, policy, on_turn, self.shared_device)
+                names = {entry.timer: entry.case.kernel for entry in entries}
+                kernels = [names.get(timer) for timer in timers]
+                timed = offer_turns(timers, kernels, policy, on_turn, self.shared_device)
             else:
                 timed = take_turns(timers, policy, self.clock, on_turn)
         mark()

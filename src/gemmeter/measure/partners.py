@@ -11,32 +11,57 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
-from gemmeter.measure.job import Job, Offer, Question, Sample, Waiting
+from gemmeter.measure.crowding import fitting_threads, free_cores
+from gemmeter.measure.job import Batch, Job, Offer, Question, RoughTimes, Sample, Turn, Waiting
 from gemmeter.measure.runner import Runner
 from gemmeter.measure.sampling import Policy, Sampled, Timing, take_turns
 from gemmeter.measure.worker import ask
 from gemmeter.records.environment import Device
 from gemmeter.records.plan import Case
 from gemmeter.records.result import Result
+from gemmeter.stats.grouping import grouped
 
 _MOST_TRIES = 3
+# Less than this of other programs' work seldom spoils the samples, so every thread is tried.
+_SLACK_CORES = 0.5
 # On a noisy CPU, more samples narrow a ratio in far less time than two fresh workers take.
-_CPU_CAP_S, _CPU_TOLERANCE = 2.0, 0.01
+_CPU_CAP_S = 2.0
 # Emptying a very large cache takes far longer than a short sample, and would leave time for few.
 _SHORT_CALL_S, _SHORT_CAP_S = 0.01, 7.0
+_CPU_TOLERANCE = 0.02
+"""Two processes differ by about this much, so a tighter ratio would decide no more."""
+_LONGEST_BATCH_RATIO = 16
+"""A batch grows by no more than this to match the partner's, lest it seem to hang."""
+
+
+def agree_on_rough_times(by_kernel: dict[str, float]) -> dict[str, float]:
+    """In a worker, give the times by which both partners size each kernel's batches.
+
+    The first call of a batch is the slowest, so batches of different lengths would bias the ratio.
+    """
+    least_s = ask(RoughTimes(by_kernel))
+    return {name: max(least_s[name], s / _LONGEST_BATCH_RATIO) for name, s in by_kernel.items()}
 
 
 def offer_turns(
-    timers: Sequence[Sampled], policy: Policy, on_turn: Callable[[int], None], device: Device
+    timers: Sequence[Sampled],
+    kernels: Sequence[str | None],
+    policy: Policy,
+    on_turn: Callable[[int], None],
+    device: Device,
 ) -> list[Timing]:
     """In a worker, run each timer that the parent names, until it sends the timings."""
-    is_lone = device.threads == 1
-    with _on_shared_core() if is_lone and hasattr(os, "sched_setaffinity") else nullcontext():
-        answer = ask(Offer([(timer.count, timer.call_s) for timer in timers], policy, is_lone))
-        while isinstance(answer, int):
-            on_turn(answer)
-            answer = ask(Sample(timers[answer].sample()))
-    return list(answer)
+    batches = [
+        Batch(k, timer.count, timer.call_s) for k, timer in zip(kernels, timers, strict=True)
+    ]
+    is_pinned = device.threads == 1 and hasattr(os, "sched_setaffinity")
+    with _on_shared_core() if is_pinned else nullcontext():
+        turn = ask(Offer(batches, policy))
+        while isinstance(turn, Turn):
+            on_turn(turn.timer)
+            timers[turn.timer].get_ready()
+            turn = ask(Sample(timers[turn.timer].sample() if turn.is_timed else 0))
+    return list(turn)
 
 
 @contextmanager
@@ -52,16 +77,14 @@ def _on_shared_core() -> Iterator[None]:
 
 def measure_in_turns(runners: Sequence[Runner], jobs: Sequence[Job]) -> list[list[Result]]:
     """Measure one problem with each runner, and return the rows of each."""
+    if any((job.device.threads or 1) > 1 for job in jobs):
+        # Each partner would otherwise find out for itself, and perhaps differently.
+        free = free_cores(_SLACK_CORES)
+        jobs = [replace(j, threads=fitting_threads(j.device.threads or 1, free)) for j in jobs]
     for _ in range(_MOST_TRIES):
         partners = [_Partner(runner, job) for runner, job in zip(runners, jobs, strict=True)]
         while asking := [each for each in partners if each.question]:
-            if waiting := [each for each in asking if isinstance(each.question, Waiting)]:
-                for each in waiting:
-                    each.answer(None)
-                continue
-            # If a worker dies, its runner starts another, which makes a new offer.
-            with suppress(_Interrupted):
-                _sample_together(asking, jobs[0])
+            _serve(asking, jobs[0])
         timed = [row for each in partners for row in each.rows.values() if row.turns]
         fewer = [row.threads for each in partners for row in each.crowded_rows() if row.threads]
         # On a busy CPU, one partner may have measured again by itself, or on fewer threads.
@@ -69,7 +92,7 @@ def measure_in_turns(runners: Sequence[Runner], jobs: Sequence[Job]) -> list[lis
         if len(ways) == len({row.kernel for row in timed}):
             break
         if fewer:
-            jobs = [_held_to(min(fewer), job) for job in jobs]
+            jobs = [replace(job, threads=min(fewer)) for job in jobs]
     return [list(each.rows.values()) for each in partners]
 
 
@@ -117,11 +140,18 @@ class _Partner:
 class _RemoteTimer:
     partner: _Partner
     index: int
+    kernel: str | None
     count: int
     call_s: float
 
+    def get_ready(self) -> None:
+        self._take(Turn(self.index, is_timed=False))
+
     def sample(self) -> float:
-        self.partner.answer(self.index)
+        return self._take(Turn(self.index, is_timed=True))
+
+    def _take(self, turn: Turn) -> float:
+        self.partner.answer(turn)
         if not isinstance(self.partner.question, Sample):
             raise _Interrupted
         return self.partner.question.time_s
@@ -131,6 +161,22 @@ def _wait_for_device() -> None:
     ask(Waiting())
 
 
+def _serve(partners: Sequence[_Partner], job: Job) -> None:
+    """Answer those who are furthest behind, so that both come to the samples together."""
+    rough = {each: each.question for each in partners if isinstance(each.question, RoughTimes)}
+    if waiting := [each for each in partners if isinstance(each.question, Waiting)]:
+        for each in waiting:
+            each.answer(None)
+    elif rough:
+        times_s = [each.by_kernel for each in rough.values()]
+        for each, (own_s,) in rough.items():
+            each.answer({name: min(t.get(name, s) for t in times_s) for name, s in own_s.items()})
+    else:
+        # If a worker dies, its runner starts another, which makes a new offer.
+        with suppress(_Interrupted):
+            _sample_together(partners, job)
+
+
 def _sample_together(partners: Sequence[_Partner], job: Job) -> None:
     offers = {each: each.question for each in partners if isinstance(each.question, Offer)}
     timers = [
@@ -138,15 +184,17 @@ def _sample_together(partners: Sequence[_Partner], job: Job) -> None:
         for partner, offer in offers.items()
         for index, batch in enumerate(offer.batches)
     ]
-    policy = offers[partners[0]].policy
-    if not (job.plan.on_gpu or job.plan.time_cap_s):
+    policy, pairs = offers[partners[0]].policy, []
+    if not job.device.is_gpu:
+        # A CPU's speed changes from moment to moment, so a pair's samples must be close in time.
+        by_kernel = grouped(range(len(timers)), lambda at: timers[at].kernel)
+        pairs = [(same[0], same[1]) for name, same in by_kernel.items() if name and same[1:]]
+    if pairs and not (job.plan.on_gpu or job.plan.time_cap_s):
         is_short = all(timer.call_s < _SHORT_CALL_S for timer in timers)
-        # Samples on several threads may yet be thrown away, if the CPU proves to be busy.
-        is_final = len(offers) > 1 and all(offer.is_lone_thread for offer in offers.values())
-        cap_s = _SHORT_CAP_S if is_short and is_final else _CPU_CAP_S
+        cap_s = _SHORT_CAP_S if is_short else _CPU_CAP_S
         policy = replace(policy, cap_s=cap_s, tolerance=_CPU_TOLERANCE)
     try:
-        timings = take_turns(timers, policy)
+        timings = take_turns(timers, policy, pairs=pairs)
     except _Interrupted:
         for partner, offer in offers.items():
             if isinstance(partner.question, Sample):
@@ -157,9 +205,3 @@ def _sample_together(partners: Sequence[_Partner], job: Job) -> None:
         own = [t for timer, t in zip(timers, timings, strict=True) if timer.partner is partner]
         partner.turns |= {tuple(timing.samples_s): name for timing in own}
         partner.answer(own)
-
-
-def _held_to(threads: int, job: Job) -> Job:
-    """A session keeps the threads that it began with, so the job needs one of its own."""
-    device = job.device.model_copy(update={"threads": min(threads, job.device.threads or 1)})
-    return replace(job, device=device, session=uuid4().hex)

@@ -21,6 +21,7 @@ from gemmeter.measure.inputs import poison
 from gemmeter.measure.job import Job, Uncapturable
 from gemmeter.measure.measurement import MeasuredCall, Measurement
 from gemmeter.measure.operation import Gemm
+from gemmeter.measure.partners import agree_on_rough_times
 from gemmeter.measure.sampling import Policy, Timing, policy_for
 from gemmeter.measure.skip_rules import admit, memory_groups
 from gemmeter.measure.time_estimate import TimeEstimator
@@ -64,7 +65,7 @@ def _measure_uncrowded(
     job: Job, session: "Session", kernels: dict[Case, Kernel], energy_cases: set[Case]
 ) -> Iterator[list[Result] | Uncapturable]:
     """Measure until an attempt is undisturbed. On a GPU, the first one stands."""
-    session.choice.begin_problem()
+    session.choice.begin_problem(job.threads)
     earlier = _Attempts()
     while True:
         with suppress(Crowded, _ShortBatch), session.choice.applied() as threads:
@@ -172,12 +173,16 @@ class _ProductMeasurement(Measurement[_KernelCall]):
 
         self.operation.backend.release_cached()
         fastest_s = min((entry.call_s or 0 for entry in self.entries), default=0)
+        rough_s = {entry.case.kernel: entry.call_s or 0 for entry in self.entries}
+        if self.job.has_partner and not self.job.device.is_gpu:
+            rough_s = agree_on_rough_times(rough_s)
         for entry in self.entries:
             assert entry.call_s
             long_s = _NAIVE_SINGLE_LAUNCH_S if entry.case.kernel == NAIVE else _SINGLE_LAUNCH_S
             if entry.call_s > max(long_s, _SINGLE_LAUNCH_RATIO * fastest_s):
                 _record_single_launch(entry.row, entry.call_s)
                 continue
+            entry.call_s = rough_s[entry.case.kernel]
             try:
                 self._give_timer(entry)
             except CaptureFailed:

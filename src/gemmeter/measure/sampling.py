@@ -3,13 +3,14 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import log
 from statistics import median
 from typing import Literal, Protocol
 
 from gemmeter.devices.backend import backend_of
 from gemmeter.devices.clock import Clock
 from gemmeter.records.environment import Device
-from gemmeter.stats.intervals import drift, half_width, median_estimate
+from gemmeter.stats.intervals import drift, half_width, median_estimate, paired_speedup
 
 _FEWEST_SAMPLES, _FEWEST_TO_END_EARLY, _MOST_SAMPLES = 3, 12, 200
 _FEWEST_WARMING = 4
@@ -18,6 +19,8 @@ _LONGEST_REST_S = 0.04
 _SELF_WARMING_S = 0.05
 """A call this long has warmed the device by the time that it has been checked."""
 _STEADY_SHARE = 0.02
+_PLAIN_SHARE = 0.2
+"""A pair's difference is plain once it is known to within this share of itself."""
 
 
 class Sampled(Protocol):
@@ -25,6 +28,8 @@ class Sampled(Protocol):
 
     count: int
     call_s: float
+
+    def get_ready(self) -> None: ...
 
     def sample(self) -> float: ...
 
@@ -60,10 +65,15 @@ def take_turns(
     policy: Policy | None = None,
     clock: Clock | None = None,
     on_turn: Callable[[int], None] = lambda _: None,
+    pairs: Sequence[tuple[int, int]] = (),
 ) -> list[Timing]:
-    """Warm up until settled, then sample until every interval is tight or out of time."""
+    """Warm up until settled, then sample until every interval is tight or out of time.
+
+    The two timers of a pair are sampled back to back, and it is their ratio that must be tight.
+    """
     policy, clock = policy or Policy(), clock or Clock()
-    rounds = _Rounds(timers, policy, clock, on_turn)
+    partner_of = dict(pairs) | {second: first for first, second in pairs}
+    rounds = _Rounds(timers, policy, clock, on_turn, partner_of)
     everyone = list(range(len(timers)))
 
     def may_warm(i: int) -> bool:
@@ -82,7 +92,10 @@ def take_turns(
     warmed = [i not in short or _is_steady(rounds.samples_s[i]) for i in everyone]
 
     def is_tight(i: int) -> bool:
-        return half_width(median_estimate(rounds.samples_s[i])) <= policy.tolerance
+        if i not in partner_of:
+            return half_width(median_estimate(rounds.samples_s[i])) <= policy.tolerance
+        ratio = paired_speedup(*(rounds.samples_s[each] for each in sorted((i, partner_of[i]))))
+        return half_width(ratio) <= max(policy.tolerance, _PLAIN_SHARE * abs(log(ratio.value)))
 
     def has_time(i: int) -> bool:
         count = len(rounds.samples_s[i])
@@ -123,6 +136,7 @@ class _Rounds:
     policy: Policy
     clock: Clock
     on_turn: Callable[[int], None]
+    partner_of: dict[int, int]
 
     def __post_init__(self) -> None:
         self._random = random.Random(0)
@@ -134,13 +148,27 @@ class _Rounds:
 
     def sample(self, indices: list[int]) -> None:
         # Shuffled, so that no kernel always inherits the same neighbour's heat.
-        for i in self._random.sample(indices, len(indices)):
+        left = self._random.sample(indices, len(indices))
+        while left:
+            turn = [left.pop(0)]
+            if self.partner_of.get(turn[0]) in left:
+                turn.append(self.partner_of[turn[0]])
+                left.remove(turn[1])
+            self._take(turn)
+
+    def _take(self, turn: list[int]) -> None:
+        started_s, busy_s = self.clock.now_s(), 0.0
+        if len(turn) > 1:
+            for i in turn:
+                self.timers[i].get_ready()
+        for i in turn:
             self.on_turn(i)
-            started_s = self.clock.now_s()
             self.samples_s[i].append(self.timers[i].sample())
-            busy_s = self.samples_s[i][-1] * self.timers[i].count
-            # The device was all but idle while the batch was being set up, so that counts as rest.
-            rest_s = min(busy_s * self.policy.rest_ratio, _LONGEST_REST_S)
-            if (left_s := started_s + busy_s + rest_s - self.clock.now_s()) > 0:
-                self.clock.sleep(left_s)
-            self.spent_s[i] += self.clock.now_s() - started_s
+            busy_s += self.samples_s[i][-1] * self.timers[i].count
+        # The device was all but idle while the batch was being set up, so that counts as rest.
+        rest_s = min(busy_s * self.policy.rest_ratio, _LONGEST_REST_S)
+        if (left_s := started_s + busy_s + rest_s - self.clock.now_s()) > 0:
+            self.clock.sleep(left_s)
+        spent_s = (self.clock.now_s() - started_s) / len(turn)
+        for i in turn:
+            self.spent_s[i] += spent_s

@@ -59,6 +59,9 @@ class Timer(ABC):
     def sample(self) -> float:
         """Run one batch, and return the seconds that a call took."""
 
+    def get_ready(self) -> None:  # noqa: B027
+        """Do the untimed part of the next sample now, if it can be done apart."""
+
     def load(self, count: int) -> int:
         """Run about `count` calls back to back, wait for them, and return how many ran."""
         batches = max(1, round(count / self.count))
@@ -83,16 +86,22 @@ class WallTimer(Timer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._threads, self._accountant = torch.get_num_threads(), None
+        self._is_ready = False
         if self.kind == "wall" and self.clock.is_real and keeps_account():
-            self._accountant = Accountant(every_thread=self._threads > 1)
+            self._accountant = Accountant(is_lone_thread=self._threads == 1)
 
     @staticmethod
     def batch_size(call_s: float) -> int:
         return _batch_size(_WALL_SAMPLE_S, call_s)
 
-    def sample(self) -> float:
-        if self.evict:
+    def get_ready(self) -> None:
+        if self.evict and not self._is_ready:
             self.evict()
+        self._is_ready = True
+
+    def sample(self) -> float:
+        self.get_ready()
+        self._is_ready = False
         self.backend.synchronize()
         if self._accountant:
             with self._accountant.account() as usage:

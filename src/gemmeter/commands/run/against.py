@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 
 from gemmeter import formatting
@@ -92,11 +93,8 @@ def _measure_again(
     ):
         bar.describe(f"Measuring {formatting.count(len(doubts.cases), 'doubtful row')} again")
         for count, cases in grouped(doubts.cases, threads.get).items():
-            machine = run.environment.model_copy(deep=True)
-            if count:
-                machine.devices["cpu"].threads = count
-            for job in runner.jobs(plan, machine, cases):
-                rows = runner.rows_of(job)
+            for job in runner.jobs(plan, run.environment, cases):
+                rows = runner.rows_of(replace(job, threads=count))
                 run.repeats += rows
                 study.keep_rows(bar, rows)
                 yield
