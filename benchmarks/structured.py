@@ -13,7 +13,7 @@ import torch
 
 import gemmeter
 from gemmeter.measure.sampling import Policy, take_turns
-from gemmeter.measure.timers import WallTimer
+from gemmeter.measure.timers import QueueTimer
 from gemmeter.measure.verify import verify_all
 from gemmeter.records.problem import STORAGE, Problem
 
@@ -43,8 +43,8 @@ def matrices():
     yield "columns in mixed units", "fp64", a * units, b, None
     yield "triangular times dense", "fp64", a.tril(), b, None
     yield "two lower triangular", "fp64", a.tril(), b.tril(), None
-    for dtype in ("fp64", "complex128"):
-        a, b = normal(dtype) * units**2, normal(dtype) / units[:, None] ** 2
+    for dtype in ("fp64", "complex128", "complex64"):
+        a, b = normal(dtype).mul_(units**2), normal(dtype).div_(units[:, None] ** 2)
         yield "scaled oppositely along K", dtype, a, b, GUARD_FAILS_TARGET
 
 
@@ -53,8 +53,8 @@ def measure(name: str, dtype: str, a: torch.Tensor, b: torch.Tensor, target: flo
     rows = slice(None, None, SIZE // VERIFIED_ROWS)
     problem = Problem(m=VERIFIED_ROWS, n=SIZE, k=SIZE, dtype=dtype)
     ours, theirs = verify_all(problem, a[rows], b, [call()[rows] for call in calls])
-    timers = [WallTimer([call], 1, 1e-2, DEVICE) for call in calls]
-    timings = take_turns(timers, Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.05, rest_ratio=1))
+    timers = [QueueTimer([call], 1, 1e-2, DEVICE) for call in calls]
+    timings = take_turns(timers, Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.05, rest_ratio=2))
     time_s, torch_s = (statistics.median(timing.samples_s) for timing in timings)
     wanted = f" (target {target}x)" if target else ""
     print(f"{dtype}, {name}: {torch_s / time_s:.2f}x{wanted}", ours.fault or "", flush=True)

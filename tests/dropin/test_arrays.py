@@ -47,6 +47,16 @@ def test_cupy_arrays_keep_the_order_of_their_stream(launches, own_stream):
 
 
 @pytest.mark.gpu
+def test_cupys_complex_product_with_its_transpose_is_exactly_symmetric(launches):
+    cupy = pytest.importorskip("cupy")
+    a = cupy.random.default_rng(0).standard_normal((4096, 2048)).view(cupy.complex128)
+    c, exact = gemmeter.matmul(a, a.T), a @ a.T
+    assert (type(c), c.dtype, len(launches)) == (cupy.ndarray, cupy.complex128, 1)
+    assert (c == c.T).all()
+    assert cupy.linalg.norm(c - exact) < 1e-14 * cupy.linalg.norm(exact)
+
+
+@pytest.mark.gpu
 def test_jax_arrays_come_back_as_jax_arrays(launches, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
@@ -59,3 +69,12 @@ def test_jax_arrays_come_back_as_jax_arrays(launches, monkeypatch):
         assert isinstance(c, jax.Array)
         np.testing.assert_allclose(-c, given @ given, atol=1e-3)
     assert len(launches) == 1
+
+    @jax.jit
+    def delayed(x):  # The operand arrives behind other work.
+        busy = jax.lax.fori_loop(0, 200, lambda _, y: jax.numpy.tanh(y @ y), x)
+        return jax.numpy.where(busy[0, 0] < 2, 2 * x, 0)
+
+    late = delayed(a)
+    np.testing.assert_allclose(gemmeter.matmul(a, late) / 2, given @ given, atol=1e-3)
+    assert len(launches) == 2

@@ -1,5 +1,6 @@
 """Run a GPU kernel of the ladder on a problem, on a real GPU or in the interpreter."""
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
@@ -134,9 +135,9 @@ def wide_roundings(name, gpu, size, dtype, device="cpu", repair=True):
     return worst_roundings(a, b, c), worst_roundings(a, b, large_product(a, b))
 
 
-def symmetric_fault(kernel, gpu, problem, device="cpu", conjugated=None):
+def symmetric_fault(kernel, gpu, problem, device="cpu", conjugated=None, kind="normal"):
     """Multiply A by its own transpose, with the operand at the place `conjugated` conjugated."""
-    a, _ = inputs.operands(problem, device)
+    a, _ = inputs.operands(problem, device, kind)
     a, b = (x.conj() if place == conjugated else x for place, x in enumerate((a, a.mT)))
     c = run(planner_for(kernel), gpu, a, b, inputs.poisoned_output(problem, device))
     if not torch.equal(c, c.mT if conjugated is None else c.mH):
@@ -162,6 +163,47 @@ def fused_fault(gpu, problem, device="cpu", kind="normal"):
 def fault_with_short_sums(gpu, problem):
     with patch("gemmeter.kernels.residues.kernel.DEEPEST_SUM", 128):
         return fault("split", gpu, problem)
+
+
+@contextmanager
+def by_strassen():
+    """Plan even a small product by Strassen's scheme."""
+    from gemmeter.kernels.gpu.plan import cached_plan
+
+    cached_plan.cache_clear()
+    with patch("gemmeter.kernels.residues.kernel.SHORTEST_STRASSEN_SIDE", 1):
+        try:
+            yield
+        finally:
+            cached_plan.cache_clear()
+
+
+def fault_by_strassen(gpu, problem):
+    """The interpreter's time goes by the program, so this takes few and large ones."""
+    from gemmeter.kernels.gpu.views import Block
+    from gemmeter.kernels.residues import kernel
+
+    with (
+        by_strassen(),
+        patch.dict(kernel._CONVERTED, {7: (Block(256, 128), 4)}),
+        patch.dict(kernel._REBUILT, {7: (Block(256, 256), 4, 1, 1)}),
+    ):
+        return fault("split", gpu, problem)
+
+
+def needs_its_sample(name, gpu, size, dtype):
+    """Whether the guard's choice changes if its sample is left unwritten."""
+    from gemmeter.kernels.residues.kernel import plan_residues
+    from gemmeter.kernels.residues.norms import sample_magnitudes
+
+    def unsampled(geometry, gpu):
+        plan = plan_residues(geometry, gpu)
+        plan.launches = [each for each in plan.launches if each.key.kernel is not sample_magnitudes]
+        return plan
+
+    a, b = hard_operands(name, *size, dtype=dtype)
+    whole, cut = (run(way, gpu, a, b, a.new_empty(size[:2])) for way in (plan_residues, unsampled))
+    return not torch.equal(whole, cut)
 
 
 def tiles_of_a_triangle(side, tile):

@@ -21,23 +21,31 @@ def interpret():
         yield lambda function, *args, **more: process.submit(function, *args, **more).result()
 
 
-@pytest.mark.parametrize("dtype", WIDE)
-def test_no_sum_of_the_worst_residues_can_overflow_or_mislead(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "by_strassen"), [*((each, False) for each in WIDE), (torch.float64, True)]
+)
+def test_no_sum_of_the_worst_residues_can_overflow_or_mislead(dtype, by_strassen):
     from gemmeter.kernels.residues import moduli
 
-    scheme = moduli.scheme_for(dtype)
+    scheme = moduli.scheme_for(dtype, by_strassen)
     assert math.lcm(*scheme.moduli) == math.prod(scheme.moduli)
+    planes = max(sum(map(abs, signs)) for signs in scheme.signs[moduli.C_SIGNS])
+    worst = torch.tensor([p // 2 * planes for p in scheme.moduli]).double()[:, None, None]
     for count, choice in enumerate(scheme.choices, scheme.fewest):
+        table = scheme.tables[count - scheme.fewest]
         product = math.prod(scheme.moduli[:count])
         limit = torch.tensor(choice[moduli.NORM_LIMIT.value], dtype=torch.int32).view(torch.float32)
-        worst = torch.tensor([p // 2 * scheme.parts for p in scheme.moduli])
-        # Each weight's top limb is off by at most a half.
-        error = worst.sum() / 2 * choice[moduli.TOP_LIMB_OVER_P.value]
+        weights = torch.tensor(table).double().view(len(worst), scheme.parts, -1)[..., :4]
+        wrap, top_over_p = torch.tensor(choice[moduli.WRAP.value :]), choice[moduli.TOP_LIMB_OVER_P]
+        # The multiple of P is found from the top limb alone, which leaves out the next one.
+        error = (worst * (weights[..., 2:3].abs() + 1)).sum(0).max() / 2**20 * top_over_p
         assert (1.005 * limit.item()) ** 2 / product + error < 0.5
-        limbs = torch.tensor(choice[moduli.WRAP.value :]).abs()
-        sums = (limbs[4:].view(scheme.parts, -1, 4) * worst[:, None]).sum(1)
-        sums[:, :3] += limbs[:3] * (worst.sum() // 2 + 1)
-        assert sums.max() + 2**moduli.SPARE_BITS < 2**31
+        assert (worst * weights[..., 3:].abs()).sum(0).max() < 2**31
+        # Each residue brings its weight and its share of that multiple, which is then rounded.
+        shares = weights + weights[..., 3:] * top_over_p * wrap
+        limbs = (worst * shares.abs()).sum(0) + wrap.abs()
+        assert limbs.max() + 2**moduli.SPARE_BITS < 2**31
+        assert worst.sum() < 2**moduli.SPARE_BITS / 2
 
 
 @slow
@@ -75,6 +83,19 @@ def test_integers_multiply_exactly(interpret):
 def test_a_deep_sum_is_taken_in_parts(interpret):
     problem = Problem(m=3, n=5, k=131, batch=2, layout="cc", dtype="fp64")
     assert interpret(ladder.fault_with_short_sums, ORIN, problem) is None
+
+
+@slow
+def test_strassens_scheme_fills_all_four_blocks(interpret):
+    problem = Problem(m=259, n=261, k=140, dtype="fp64")
+    assert interpret(ladder.fault_by_strassen, ORIN, problem) is None
+
+
+@slow
+@pytest.mark.parametrize("dtype", WIDE)
+@pytest.mark.parametrize(("name", "wanted"), [("cancelling", False), ("heavy_tails", True)])
+def test_only_uneven_lines_are_sampled(interpret, dtype, name, wanted):
+    assert interpret(ladder.needs_its_sample, name, ORIN, (4, 6, 200), dtype) == wanted
 
 
 @slow

@@ -38,3 +38,6 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
 
 operator.register_fake(empty_result)
 operator.register_autograd(_backward, setup_context=_save)
+# Otherwise PyTorch would copy a conjugated view, and A times its adjoint could not be recognised.
+_library = torch.library.Library("gemmeter", "IMPL")
+_library.impl("matmul", torch.library.fallthrough_kernel, "Conjugate")

@@ -2,42 +2,66 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+import triton.language as tl
 
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.mirror import mirror
 from gemmeter.kernels.gpu.schedule import Schedule, Tile, Tiling, ceil_div, schedule_for
-from gemmeter.kernels.gpu.views import Block, Buffer, Extent, Geometry, Moduli, View
-from gemmeter.kernels.residues.convert import WORDS, convert_operand
-from gemmeter.kernels.residues.guard import StepTimes, choose_moduli, grade_tiles
-from gemmeter.kernels.residues.moduli import Scheme, scheme_for
+from gemmeter.kernels.gpu.views import (
+    SCRATCH,
+    Block,
+    Buffer,
+    Geometry,
+    Moduli,
+    View,
+    view_of,
+)
+from gemmeter.kernels.residues.convert import convert_operand
+from gemmeter.kernels.residues.guard import StepTimes, choose_moduli, grade_tiles, screen_operands
+from gemmeter.kernels.residues.moduli import (
+    A_SIGNS,
+    B_SIGNS,
+    LEAST_OVERLAP,
+    TABLE,
+    Scheme,
+    scheme_for,
+)
 from gemmeter.kernels.residues.norms import (
     LINES,
     MOST_SLABS,
     PERIOD,
     RUN,
     Norms,
+    finish_norms,
     sample_magnitudes,
-    sum_squares,
+    sum_slabs,
 )
 from gemmeter.kernels.residues.rebuild import rebuild_product
-from gemmeter.kernels.residues.repair import repair_product
+from gemmeter.kernels.residues.repair import repair_product, separate_parts
 
-MOST_SCRATCH_BYTES = 16 * 2**30
+MOST_SCRATCH_BYTES = 24 * 2**30
 DEEPEST_SUM = 2**17
 """An int32 holds a sum of this many products of residues. Modulo 256 it may wrap, harmlessly."""
+SHORTEST_STRASSEN_SIDE = 12_000
+"""Below this, writing and reading more planes would cost what the eighth product saves."""
 
 _LINE_BYTES = 128
 _PROGRAMS_AN_SM = 16
 _TYPICAL_LEVEL, _MOST_GAIN = 32, 2**15
 """A line's root mean square is sampled as this level, unless the sums could then overflow."""
-_REBUILT_ROWS = {(1, torch.float64): 4, (2, torch.float32): 2, (2, torch.float64): 1}
-"""The more planes an entry has, the fewer a thread takes, so that enough threads fit an SM."""
-# The rest count real numbers, so a complex type's have half the lines.
-_CONVERTED_LINES = 32
+_REBUILT = {
+    1: (Block(4, 256), 4, 2, 1),
+    2: (Block(2, 256), 4, 1, 1),
+    7: (Block(2, 256), 4, 1, 1),
+}
+"""The more planes a modulus has, the fewer entries a thread takes, so that enough fit an SM."""
+_CONVERTED = {1: (Block(32, 128), 8), 2: (Block(16, 128), 8), 7: (Block(8, 128), 8)}
+_COPIED = Block(32, 64)
+_COPY_IS_COLUMN_MAJOR = False, False
 _FAST_REPAIR, _SLOW_REPAIR = (Tile(128, 128, 32, 3), 8), (Tile(64, 64, 16, 3), 4)
 """These are the repair's tile and warps, with fast FP64 tensor cores and without."""
 _INT8_OVER_FAST_FP64, _INT8_OVER_SLOW_FP64, _INT8_OVER_FP32 = 30, 500, 16
@@ -47,79 +71,105 @@ _INT8_OVER_FAST_FP64, _INT8_OVER_SLOW_FP64, _INT8_OVER_FP32 = 30, 500, 16
 class _Operand(NamedTuple):
     view: View
     is_conjugated: bool
+    norms: Norms
+    matrix: int
+    """It picks the operand's signs in the scheme."""
 
 
 class _Repair(NamedTuple):
     tile: Tile
     warps: int
     schedule: Schedule
+    dtype: torch.dtype
     needs: Buffer
-    in_fp64: bool
+    """This gets how many moduli each tile needs."""
+    count: Buffer
+    """This gets how many tiles need more than were chosen."""
 
 
 def plan_residues(geometry: Geometry, gpu: Gpu) -> LaunchPlan:
-    plan, scheme = LaunchPlan(gpu, MOST_SCRATCH_BYTES), scheme_for(geometry.c.dtype)
-    real = geometry.as_real()
-    views = real.a, real.bt
+    plan, real = LaunchPlan(gpu, MOST_SCRATCH_BYTES), geometry.as_real()
+    # Strassen's scheme would compute both triangles of a symmetric product.
+    by_strassen = min(real.size[1:]) >= SHORTEST_STRASSEN_SIDE and not real.is_symmetric
+    plain, scheme = (scheme_for(geometry.c.dtype, each) for each in (False, by_strassen))
     # A symmetric product's operands are the same memory, which is then read only once.
-    measured = {view: _measure(plan, view, scheme) for view in dict.fromkeys(views)}
-    (a_norms, a_sample), (b_norms, b_sample) = (measured[view] for view in views)
-    repair = _plan_repair(plan, real, scheme)
-    chosen = _guard(plan, real, a_sample, b_sample, repair, scheme)
+    norms = {view: _measure(plan, view, plain) for view in dict.fromkeys((real.a, real.bt))}
+    repair = _plan_repair(plan, real, plain)
+    chosen = _guard(plan, real, norms, repair, plain)
 
-    operands = list(map(_Operand, views, geometry.conjugated))
-    planes = {
-        each: _convert(plan, each, measured[each.view][0], chosen, scheme)
-        for each in dict.fromkeys(operands)
-    }
-    moduli = Moduli(chosen, scheme.parts * real.c.batch, len(scheme.moduli))
-    products = _multiply(plan, planes[operands[0]], planes[operands[1]], real.is_symmetric, moduli)
-    _rebuild(plan, real, products, chosen, a_norms, b_norms, scheme)
-    _repair(plan, real, repair, chosen, scheme)
+    b_signs = B_SIGNS if scheme.cuts > 1 else A_SIGNS
+    a = _Operand(real.a, real.conjugated[0], norms[real.a], A_SIGNS.value)
+    b = _Operand(real.bt, real.conjugated[1], norms[real.bt], b_signs.value)
+    planes = {each: _convert(plan, each, chosen, scheme) for each in dict.fromkeys((a, b))}
+    moduli = Moduli(chosen, scheme.planes * real.c.batch, len(scheme.moduli))
+    products = _multiply(plan, planes[a], planes[b], real.is_symmetric, moduli, "residues")
+    _rebuild(plan, real, products, chosen, a.norms, b.norms, scheme)
+
+    copies = {each: _copy(plan, each, planes[each].buffer, repair, plain) for each in planes}
+    _repair(plan, real._replace(a=copies[a], bt=copies[b]), repair, chosen, plain)
     mirror(plan, geometry)
     return plan
 
 
-def _padded(length: int) -> int:
-    return ceil_div(length, _LINE_BYTES) * _LINE_BYTES
+def _padded(length: int, multiple: int = _LINE_BYTES) -> int:
+    return ceil_div(length, multiple) * multiple
 
 
 def _gain(k: int) -> float:
     return min(_TYPICAL_LEVEL * math.sqrt(k), float(_MOST_GAIN))
 
 
-def _measure(plan: LaunchPlan, view: View, scheme: Scheme) -> tuple[Norms, View]:
-    """Return an operand's norms, and the sample of its magnitudes."""
+def _integers(plan: LaunchPlan, count: int) -> Buffer:
+    return plan.scratch(torch.int32, 1, 1, count).buffer
+
+
+def _line_groups(view: View) -> int:
+    return view.batch * ceil_div(view.extent.rows, LINES.value)
+
+
+def _measure(plan: LaunchPlan, view: View, scheme: Scheme) -> Norms:
+    (rows, k), groups = view.extent[:2], _line_groups(view)
+    filling = ceil_div(_PROGRAMS_AN_SM * plan.gpu.sm_count, groups)
+    slabs = min(filling, MOST_SLABS.value, ceil_div(k, PERIOD.value))
+    buffers = (
+        plan.scratch(dtype, view.batch, rows, count).buffer
+        for count in (1, slabs)
+        for dtype in (torch.int32, torch.float32, torch.float32)
+    )
+    norms, parts = Norms._make((*buffers, slabs)), scheme.parts
+    plan.launch(
+        sum_slabs, groups * slabs, view.buffer, view.extent, norms, FORM=view.form, PARTS=parts
+    )
+    real = tl.float64 if view.dtype == torch.float64 else tl.float32
+    plan.launch(finish_norms, groups, view.extent, norms, FLOAT=real, PARTS=parts)
+    return norms
+
+
+def _sample(plan: LaunchPlan, view: View, norms: Norms, is_wanted: Buffer, scheme: Scheme) -> View:
     rows, k = view.extent[:2]
-    groups, runs = view.batch * ceil_div(rows, LINES.value), ceil_div(k, PERIOD.value)
-    slabs = min(ceil_div(_PROGRAMS_AN_SM * plan.gpu.sm_count, groups), MOST_SLABS.value, runs)
-    fields = (torch.int32, 1), (torch.float32, 1), (torch.int32, slabs), (torch.float32, slabs)
-    buffers = (plan.scratch(dtype, view.batch, rows, count).buffer for dtype, count in fields)
-    norms = Norms._make((*buffers, slabs))
-    sample = plan.scratch(torch.int8, view.batch, rows, _padded(runs * RUN.value))
-    constants: dict[str, Any] = {"FORM": view.form, "PARTS": scheme.parts}
-    plan.launch(sum_squares, groups * slabs, view.buffer, view.extent, norms, **constants)
+    depth = _padded(ceil_div(k, PERIOD.value) * RUN.value)
+    sample = plan.scratch(torch.int8, view.batch, rows, depth)
     plan.launch(
         sample_magnitudes,
-        groups * slabs,
-        *(view.buffer, sample.buffer, view.extent, sample.extent.cols, norms, _gain(k)),
-        **constants,
+        _line_groups(view) * norms.slabs,
+        *(view.buffer, sample.buffer, is_wanted, view.extent, depth, norms, _gain(k)),
+        FORM=view.form,
+        PARTS=scheme.parts,
     )
-    return norms, sample
+    return sample
 
 
 def _multiply(
-    plan: LaunchPlan, a: View, bt: View, is_symmetric: bool, moduli: Moduli | None = None
+    plan: LaunchPlan, a: View, bt: View, is_symmetric: bool, moduli: Moduli, kind: str
 ) -> View:
-    """Multiply two stacks of int8 planes. With moduli, each part of K gets a plane of residues."""
+    """Multiply two stacks of int8 planes. As residues, each part of K gets a plane of its own."""
     (m, k), n = a.extent[:2], bt.extent.rows
-    k_splits = ceil_div(k, DEEPEST_SUM) if moduli else 1
-    c = plan.scratch(torch.int8 if moduli else torch.int32, a.batch * k_splits, m, _padded(n))
-    geometry = Geometry(a, bt, c, is_symmetric=is_symmetric)
-    if moduli:
-        moduli = moduli._replace(planes=moduli.planes * k_splits)
-        geometry = geometry._replace(epilogue=moduli, epilogue_kind="residues")
-    gpu = plan.gpu
+    k_splits, dtype = (
+        (ceil_div(k, DEEPEST_SUM), torch.int8) if kind == "residues" else (1, torch.int32)
+    )
+    c = plan.scratch(dtype, a.batch * k_splits, m, _padded(n))
+    moduli = moduli._replace(planes=moduli.planes * k_splits)
+    geometry, gpu = Geometry(a, bt, c, moduli, kind, is_symmetric), plan.gpu
     tilings = (way for way in gpu.arch.tensor_tilings(geometry, gpu) if _is_whole(way))
     [(tile, _)] = min(tilings, key=partial(gpu.speed_model.tensor_us, geometry, gpu.sm_count))
     schedule = schedule_for((a.batch, m, n, k), tile, k_splits, is_triangle=is_symmetric)
@@ -136,53 +186,77 @@ def _plan_repair(plan: LaunchPlan, geometry: Geometry, scheme: Scheme) -> _Repai
     tile, warps = _FAST_REPAIR if plan.gpu.fast_fp64 else _SLOW_REPAIR
     tile = tile._replace(m=tile.m // scheme.parts, n=tile.n // scheme.parts)
     schedule = schedule_for(geometry.size, tile, is_triangle=geometry.is_symmetric)
-    needs = plan.scratch(torch.int32, 1, 1, schedule.work_tiles).buffer
-    in_fp64 = geometry.c.dtype == torch.float64 or plan.gpu.fast_fp64
-    return _Repair(tile, warps, schedule, needs, in_fp64)
+    dtype = torch.float64 if plan.gpu.fast_fp64 else geometry.c.dtype
+    return _Repair(
+        tile, warps, schedule, dtype, _integers(plan, schedule.work_tiles), _integers(plan, 1)
+    )
 
 
 def _guard(
-    plan: LaunchPlan, geometry: Geometry, a: View, bt: View, repair: _Repair, scheme: Scheme
+    plan: LaunchPlan, geometry: Geometry, norms: dict[View, Norms], repair: _Repair, scheme: Scheme
 ) -> Buffer:
-    """Given the two samples, return where the count of moduli and the moduli will lie."""
-    n, k = geometry.size[2:]
-    overlaps, tiles = _multiply(plan, a, bt, geometry.is_symmetric), repair.schedule.work_tiles
+    """Return where the count of moduli will lie."""
+    (batch, m, n, k), tiles = geometry.size, repair.schedule.work_tiles
+    wants_sample = _integers(plan, 1)
+    plan.launch(
+        screen_operands,
+        1,
+        *(norms[geometry.a].evenness, norms[geometry.bt].evenness, wants_sample),
+        *(batch * m, batch * n, scheme.choices[0][LEAST_OVERLAP]),
+        warps=8,
+    )
+    samples = {view: _sample(plan, view, norms[view], wants_sample, scheme) for view in norms}
+    overlaps = _multiply(
+        plan,
+        *(samples[geometry.a], samples[geometry.bt], geometry.is_symmetric),
+        *(Moduli(wants_sample, batch, most=1), "optional"),
+    )
     plan.launch(
         grade_tiles,
         tiles,
-        *(overlaps.buffer, repair.needs, overlaps.extent, n, repair.schedule),
+        *(overlaps.buffer, wants_sample, repair.needs, overlaps.extent, n, repair.schedule),
         _gain(k) ** 2,
         warps=8,
         FORM=overlaps.form,
         TILE=repair.tile,
         SCHEME=scheme,
     )
-    slow = _INT8_OVER_SLOW_FP64 if repair.in_fp64 else _INT8_OVER_FP32
+    slow = _INT8_OVER_SLOW_FP64 if repair.dtype == torch.float64 else _INT8_OVER_FP32
     ratio = _INT8_OVER_FAST_FP64 if plan.gpu.fast_fp64 else slow
     wave_tiles = plan.gpu.sm_count
     costs = StepTimes(
         float(max(tiles, wave_tiles)), float(scheme.parts * ratio * wave_tiles), wave_tiles
     )
-    chosen = plan.scratch(torch.int32, 1, 1, 1 + len(scheme.moduli)).buffer
-    plan.launch(choose_moduli, 1, repair.needs, chosen, tiles, costs, warps=8, SCHEME=scheme)
+    chosen = _integers(plan, TABLE.value + len(scheme.tables[0]))
+    plan.launch(
+        choose_moduli, 1, repair.needs, chosen, repair.count, tiles, costs, warps=8, SCHEME=scheme
+    )
     return chosen
 
 
-def _convert(
-    plan: LaunchPlan, operand: _Operand, norms: Norms, chosen: Buffer, scheme: Scheme
-) -> View:
-    view, (rows, k) = operand.view, operand.view.extent[:2]
-    count = len(scheme.moduli) * scheme.parts * view.batch
-    planes, words = plan.scratch(torch.int8, count, rows, _padded(k)), _padded(k) // 4
-    lines = _CONVERTED_LINES // scheme.parts
+def _convert(plan: LaunchPlan, operand: _Operand, chosen: Buffer, scheme: Scheme) -> View:
+    view = operand.view
+    rows, k = (ceil_div(side, scheme.cuts) for side in view.extent[:2])
+    if scheme.cuts > 1:  # The next block must start where a program of the rebuild does.
+        rows = _padded(rows, 256)
+    count = len(scheme.moduli) * scheme.planes * view.batch
+    planes = plan.scratch(torch.int8, count, rows, _padded(k))
+    block, warps = _CONVERTED[scheme.planes]
     plan.launch(
         convert_operand,
-        view.batch * ceil_div(rows, lines) * words // WORDS.value,
-        *(view.buffer, planes.buffer._replace(dtype=torch.int32), chosen, view.extent),
-        *(Extent(rows, words, words, 0), view.batch, norms, int(operand.is_conjugated)),
-        warps=8,
+        view.batch * ceil_div(rows, block.height) * ceil_div(_padded(k), block.width),
+        *(
+            view.buffer,
+            planes.buffer._replace(dtype=torch.int32),
+            chosen,
+            view.extent,
+            planes.extent,
+        ),
+        *(view.batch, operand.norms, int(operand.is_conjugated)),
+        warps=warps,
         FORM=view.form,
-        LINES=lines,
+        BLOCK=block,
+        MATRIX=operand.matrix,
         SCHEME=scheme,
     )
     return planes
@@ -197,40 +271,60 @@ def _rebuild(
     b_norms: Norms,
     scheme: Scheme,
 ) -> None:
-    (batch, m, n, _), c = geometry.size, geometry.c
-    k_splits = products.batch // (len(scheme.moduli) * scheme.parts * batch)
-    block = Block(_REBUILT_ROWS[scheme.parts, c.dtype], 256)
+    c, planes, (rows, cols) = geometry.c, len(scheme.moduli) * scheme.planes, products.extent[:2]
+    k_splits = products.batch // (planes * c.batch)
+    block, warps, group, stages = _REBUILT[scheme.planes]
     plan.launch(
         rebuild_product,
-        batch * ceil_div(m, block.height) * ceil_div(n, block.width),
+        c.batch * ceil_div(rows, block.height) * ceil_div(cols, block.width),
         *(products.buffer, c.buffer, chosen, products.extent, c.extent, geometry.epilogue),
-        *(batch, k_splits, int(geometry.is_symmetric), a_norms, b_norms),
+        *(c.batch, k_splits, int(geometry.is_symmetric), a_norms, b_norms),
+        warps=warps,
         PLANES_FORM=products.form,
         C_FORM=c.form,
         EPILOGUE=geometry.epilogue_kind,
         BLOCK=block,
+        GROUP=group,
+        STAGES=stages,
         IS_K_SPLIT=k_splits > 1,
         SCHEME=scheme,
     )
 
 
+def _copy(
+    plan: LaunchPlan, operand: _Operand, planes: Buffer, repair: _Repair, scheme: Scheme
+) -> View:
+    """Copy an operand for the repair. Its planes have more than eight bytes for each part."""
+    view = operand.view
+    rows, k = scheme.parts * view.extent.rows, _padded(view.extent.cols)
+    strides = (rows * k, 1, rows) if _COPY_IS_COLUMN_MAJOR[view.buffer.base] else (rows * k, k, 1)
+    copy = view_of(((view.batch, rows, k), strides, repair.dtype, True), SCRATCH)
+    copy = copy._replace(buffer=planes._replace(dtype=repair.dtype))
+    plan.launch(
+        separate_parts,
+        _PROGRAMS_AN_SM * plan.gpu.sm_count,
+        *(view.buffer, copy.buffer, repair.count, view.extent, copy.extent),
+        *(view.batch, int(operand.is_conjugated)),
+        FORM=view.form,
+        COPY_FORM=copy.form,
+        BLOCK=_COPIED._replace(width=_COPIED.width // scheme.parts),
+        PARTS=scheme.parts,
+    )
+    return copy
+
+
 def _repair(
     plan: LaunchPlan, geometry: Geometry, repair: _Repair, chosen: Buffer, scheme: Scheme
 ) -> None:
-    a, bt, c = geometry.views
+    arguments, constants = geometry.arguments()
     plan.launch(
         repair_product,
         repair.schedule.work_tiles,
-        *(a.buffer, bt.buffer, c.buffer, a.extent, bt.extent, c.extent, geometry.epilogue),
-        *(repair.schedule, repair.needs, chosen),
-        *(-1.0 if is_conjugated else 1.0 for is_conjugated in geometry.conjugated),
+        *(*arguments, repair.schedule, repair.needs, chosen),
         warps=repair.warps,
         stages=repair.tile.stages,
-        A_FORM=a.form,
-        BT_FORM=bt.form,
-        C_FORM=c.form,
-        EPILOGUE=geometry.epilogue_kind,
         TILE=repair.tile,
         PARTS=scheme.parts,
-        IN_FP64=repair.in_fp64,
+        PRECISION="fp64" if repair.dtype == torch.float64 else "ieee",
+        **constants,
     )

@@ -3,19 +3,24 @@
 A complex product takes two real ones for each modulus p, if p has a root r of -1. With
 U = (Ar + r Ai)(Br + r Bi), and V likewise with -r, the real part is (U + V) / 2 and the imaginary
 part is (U - V) / 2r, modulo p.
+
+Strassen's scheme has the same shape: it multiplies seven pairs of sums of the operands' quarters,
+and each quarter of C is a sum of those products. On residues it is exact, since a sum of two,
+reduced, is a byte again.
 """
 
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
+
+from gemmeter.kernels.gpu.views import Extent
 
 CHOICES = tl.constexpr(3)
 """A product uses all of its type's moduli, or leaves out the last one or two."""
@@ -31,6 +36,18 @@ _REAL = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 19
 _COMPLEX = 241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101, 97, 89
 _MODULI = {torch.float64: _REAL, torch.complex128: _COMPLEX, torch.complex64: _COMPLEX[:9]}
 
+Signs = tuple[tuple[int, ...], ...]
+A_SIGNS, B_SIGNS, C_SIGNS = map(tl.constexpr, range(3))
+_PLAIN_SIGNS: tuple[Signs, ...] = (((1,),),) * 3
+_COMPLEX_SIGNS: tuple[Signs, ...] = (((1, 1), (1, -1)),) * 3
+# The quarters of A, of B's transpose and of C each count in reading order.
+_STRASSEN_SIGNS: tuple[Signs, ...] = (
+    ((1, 0, 0, 1), (0, 0, 1, 1), (1, 0, 0, 0), (0, 0, 0, 1), (1, 1, 0, 0), (-1, 0, 1, 0),
+     (0, 1, 0, -1)),
+    ((1, 0, 0, 1), (1, 0, 0, 0), (0, 0, 1, -1), (-1, 1, 0, 0), (0, 0, 0, 1), (1, 0, 1, 0),
+     (0, 1, 0, 1)),
+    ((1, 0, 0, 1, -1, 0, 1), (0, 0, 1, 0, 1, 0, 0), (0, 1, 0, 1, 0, 0, 0), (1, -1, 1, 0, 0, 1, 0)),
+)  # fmt: skip
 
 # These are the places of the constants in a choice. P is the product of the moduli in use.
 NORM_LIMIT = tl.constexpr(0)
@@ -42,8 +59,15 @@ LEAST_OVERLAP = tl.constexpr(2)
 TOP_LIMB_OVER_P = tl.constexpr(3)
 WRAP = tl.constexpr(4)
 """The four limbs of -P start here."""
-WEIGHTS = tl.constexpr(8)
-"""From here on, each part and modulus has its weight's four limbs."""
+
+# Each modulus has a row of constants for each part, at these places.
+WEIGHTS = tl.constexpr(0)
+"""The four limbs of its weight start here."""
+FRACTIONS = tl.constexpr(4)
+"""From here on lie the three input limbs' units over the modulus, modulo 1."""
+PART_CONSTANTS = tl.constexpr(8)
+TABLE = tl.constexpr(20)
+"""The device's choice holds the count of moduli, the moduli and, from here on, their rows."""
 
 
 class Scheme(NamedTuple):
@@ -51,11 +75,17 @@ class Scheme(NamedTuple):
 
     moduli: tuple[int, ...]
     parts: int
-    """A complex number has two, and takes as many planes for each modulus."""
-    fractions: tuple[tuple[int, ...], ...]
-    """For each part and modulus, these are the input limbs' units over the modulus, modulo 1."""
+    """A complex number has two."""
+    cuts: int
+    """Each side of a matrix is cut into this many pieces. A term is one part of one block."""
+    planes: int
+    """Each modulus takes this many int8 products."""
+    signs: tuple[Signs, ...]
+    """Each plane of A or B is a sum of its terms, and each term of C a sum of its planes."""
     choices: tuple[tuple[float, ...], ...]
     """These constants depend on how many moduli are used. The fewest come first."""
+    tables: tuple[tuple[int, ...], ...]
+    """For each choice, these are the rows of all moduli."""
 
     @property
     def fewest(self) -> int:
@@ -69,27 +99,59 @@ def chosen_constant(count: tl.tensor, PLACE: tl.constexpr, SCHEME: tl.constexpr)
     return tl.where(unused == 0, SCHEME.choices[2][PLACE], fewer)
 
 
+@triton.jit
+def table_row(chosen: tl.tensor, index: tl.tensor, SCHEME: tl.constexpr) -> tl.tensor:
+    return chosen + TABLE + index * (SCHEME.parts * PART_CONSTANTS)
+
+
+@triton.jit
+def in_block(
+    BLOCK: tl.constexpr, planes: Extent, rows: tl.tensor, cols: tl.tensor, CUTS: tl.constexpr
+) -> tl.tuple:
+    """Return where a plane's rows and columns lie in one block of the whole matrix."""
+    height, width = planes.rows // 16 * 16, planes.cols // 16 * 16
+    return rows + BLOCK // CUTS * height, cols + BLOCK % CUTS * width
+
+
+@triton.jit
+def signed_sum(
+    values: tl.tuple, MATRIX: tl.constexpr, INDEX: tl.constexpr, SCHEME: tl.constexpr
+) -> tl.tensor:
+    """Return one plane of A or B from its terms, or one term of C from its planes."""
+    total = 0
+    for place in tl.static_range(len(values)):
+        if SCHEME.signs[MATRIX][INDEX][place] != 0:
+            total += values[place] * SCHEME.signs[MATRIX][INDEX][place]
+    return total
+
+
 @cache
-def scheme_for(dtype: torch.dtype) -> Scheme:
+def scheme_for(dtype: torch.dtype, by_strassen: bool = False) -> Scheme:
+    """Return a type's constants. Only a real product can use Strassen's scheme."""
     moduli, parts = _MODULI[dtype], 2 if dtype.is_complex else 1
-    fractions = (_fractions(p, part) for part in range(parts) for p in moduli)
-    choices = (
-        _choice(moduli, math.prod(moduli[: len(moduli) - unused]), parts, torch.finfo(dtype).eps)
-        for unused in reversed(range(CHOICES.value))
-    )
-    return Scheme(moduli, parts, tuple(fractions), tuple(choices))
+    products = [math.prod(moduli[: len(moduli) - unused]) for unused in range(CHOICES.value)][::-1]
+    choices = tuple(_choice(product, torch.finfo(dtype).eps) for product in products)
+    tables = tuple(tuple(_table(moduli, parts, product)) for product in products)
+    signs = _COMPLEX_SIGNS if dtype.is_complex else _STRASSEN_SIGNS if by_strassen else _PLAIN_SIGNS
+    cuts = math.isqrt(len(signs[C_SIGNS]) // parts)
+    return Scheme(moduli, parts, cuts, len(signs[A_SIGNS]), signs, choices, tables)
 
 
-def _choice(moduli: tuple[int, ...], product: int, parts: int, eps: float) -> tuple[float, ...]:
+def _table(moduli: tuple[int, ...], parts: int, product: int) -> Iterator[int]:
+    for modulus in moduli:
+        for part in range(parts):
+            yield from (*_weight(modulus, part, parts, product), *_fractions(modulus, part), 0)
+
+
+def _choice(product: int, eps: float) -> tuple[float, ...]:
     limit = _MARGIN * min(math.sqrt(product / 2), 2.0**62)
     # A scaled line's norm is at least half the limit. Each operand, and the rebuilt product, is
     # off by half a unit.
     noise = 2 / limit + 2 * 2.0 ** _dropped(product) / limit**2
-    weights = (_weight(p, part, parts, product) for part in range(parts) for p in moduli)
     return (
         *(int(np.float32(limit).view(np.int32)), _dropped(product), noise / (ROUNDINGS * eps / 2)),
         2.0 ** (_dropped(product) + 64 - WEIGHT_LIMB_BITS) / product,
-        *chain(_limbs(-product, product), *weights),
+        *_limbs(-product, product),
     )
 
 

@@ -108,7 +108,7 @@ class Split(PlannedKernel):
     def scratch_bytes(self, problem: Problem) -> int:
         if problem.dtype == "fp32":
             return super().scratch_bytes(problem)
-        return min(3 * (problem.operand_bytes + problem.result_bytes), MOST_SCRATCH_BYTES)
+        return min(4 * (problem.operand_bytes + problem.result_bytes), MOST_SCRATCH_BYTES)
 
     def arithmetic(self, problem: Problem, device: Device) -> tuple[DType, float]:
         if problem.dtype != "fp32":
