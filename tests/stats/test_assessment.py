@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from fakes.fleet import like_real
+from fakes.fleet import ail, like_real
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,9 +9,10 @@ from gemmeter import assess
 from gemmeter.measure.planning import quick_plan
 from gemmeter.records.energy import Telemetry
 from gemmeter.records.environment import Device, PcieLink
-from gemmeter.records.result import Result
+from gemmeter.records.result import SHARED_OUT, Result
 from gemmeter.records.runfile import read_run
-from gemmeter.stats import expectations, standards
+from gemmeter.stats import standards
+from gemmeter.stats.joules import scaled
 from gemmeter.stats.peaks import peak_tflops
 
 RESULTS = Path(__file__).parents[2] / "results"
@@ -44,12 +45,17 @@ def test_real_cards_are_normal(real):
 
 
 def test_a_real_card_is_normal_by_a_table_made_from_another_card(monkeypatch):
-    h200, other = (read_run(RESULTS / f"{name}.json") for name in ("default-h200", "fp32"))
+    h200, other = (read_run(RESULTS / f"{name}.json") for name in ("default-h200", "default"))
     assert h200.environment.device_uuid != other.environment.device_uuid
     monkeypatch.setattr(standards, "_own_standards", lambda: standards.make_own_standards([h200]))
     found = assess(other)
     assert found and {check.basis for check in found.checks} == {"own"}
-    assert "the tensor cores" in found.not_checked
+
+
+def test_a_run_of_fp32_alone_says_that_the_tensor_cores_were_not_checked(real):
+    run = copy_of(real)
+    run.results = [row for row in run.results if row.dtype == "fp32"]
+    assert "the tensor cores" in assess(run).not_checked
 
 
 def test_real_cards_are_normal_by_others_figures_alone(real, monkeypatch):
@@ -97,8 +103,65 @@ def test_a_known_card_that_is_15_percent_slow_is_slow(real, sickness, cause):
 
 def test_a_warm_card_is_normal_unless_it_is_slow_too(real):
     hottest_c = max(row.energy.telemetry.temperature_c for row in real.results if row.energy)
-    assert told(copy_of(real, hotter_c=87 - hottest_c)) == ("normal", None)
-    assert told(copy_of(real, hotter_c=87 - hottest_c, sustained=0.83)) == ("slow", "hot")
+    assert told(copy_of(real, hotter_c=84 - hottest_c)) == ("normal", None)
+    assert told(copy_of(real, hotter_c=84 - hottest_c, sustained=0.93)) == ("slow", "hot")
+    assert told(copy_of(real, sustained=0.93)) == ("cannot tell", None)
+
+
+def test_a_card_on_the_edge_of_throttling_is_normal_only_once_a_soak_has_settled(real):
+    hottest_c = max(row.energy.telemetry.temperature_c for row in real.results if row.energy)
+    assert "may make it throttle" in assess(copy_of(real, hotter_c=88 - hottest_c)).evidence
+    run = read_run(RESULTS / "soak.json")
+    run.soak.points[-1].temperature_c, run.soak.settled = 88, True
+    assert told(run) == ("normal", None)
+    run.soak.settled = False
+    assert told(run) == ("cannot tell", None)
+
+
+def test_a_soak_is_judged_by_the_rate_that_it_settles_at():
+    run = read_run(RESULTS / "soak.json")
+    assert told(run) == ("normal", None)
+    run.soak.settled_tflops = scaled(run.soak.settled_tflops, 0.8)
+    assert assess(run).verdict == "slow"
+
+
+def test_one_size_that_is_slow_is_not_outvoted(real):
+    run = copy_of(real)
+    for row in run.results:
+        ail(row, 0.8 if row.m == 16384 else 1)
+    assert assess(run).verdict == "slow"
+
+
+@pytest.mark.parametrize("name", [UNKNOWN, "NVIDIA A100-SXM4-80GB"])
+@pytest.mark.parametrize(
+    ("sickness", "evidence"),
+    [
+        ({"sustained": 0.8, "clock": 1.25, "dtype": "fp32"}, "its clock does not explain"),
+        ({"sustained": 0.97, "watts": 0.85}, "though it drew only"),
+        ({"sustained": 0.97, "hotter_c": None}, "heat may be holding it back"),
+    ],
+)
+def test_with_no_table_the_readings_must_explain_a_sustained_speed(real, name, sickness, evidence):
+    if "hotter_c" in sickness:
+        hottest_c = max(row.energy.telemetry.temperature_c for row in real.results if row.energy)
+        sickness = sickness | {"hotter_c": 84 - hottest_c}
+    run = copy_of(real, name=name, **sickness)
+    for row in run.results:
+        if row.telemetry:
+            row.telemetry.clock_mhz = 1980
+    assert told(copy_of(real, name=name)) == ("normal", None)
+    assert (assess(run).verdict, evidence in assess(run).evidence) == ("cannot tell", True)
+
+
+def test_an_unknown_card_that_holds_little_of_its_clock_or_its_fp32_is_not_normal(real):
+    assert "its clock fell" in assess(copy_of(real, name=UNKNOWN, sustained=0.85)).evidence
+    assert "sustained fp32" in assess(copy_of(real, 0.5, name=UNKNOWN, dtype="fp32")).evidence
+
+
+def test_rows_that_another_program_left_untimed_do_not_pass_a_card(real):
+    run = copy_of(real)
+    run.results[0].status, run.results[0].reason = "skipped", SHARED_OUT
+    assert assess(run).evidence == "another program was using the GPU"
 
 
 @pytest.mark.parametrize("clock", [1, 0.85])
@@ -174,6 +237,10 @@ def test_another_program_is_named_as_the_cause(real):
         if row.telemetry:
             row.telemetry.other_processes = 1
     assert told(run) == ("slow", "shared")
+    for row in run.results:
+        if row.telemetry:
+            row.telemetry.taken_share = 0
+    assert told(run) == ("slow", "unknown")
 
 
 @pytest.mark.parametrize(
@@ -286,7 +353,7 @@ def test_the_quick_plan_has_rows_that_can_judge_the_card(
     run.plan = quick_plan(run.environment.devices["cuda:0"])
     run.results = [Result(**dict(case), status="ok", tflops=1) for case in run.plan.cases]
     assert {case.kernel for case in run.plan.cases} == {"vendor"}
-    checks = expectations.check_speeds(run)
+    checks = assess(run).checks
     assert any(check.regime == "memory" for check in checks)
     assert any(check.basis != "peak" and check.dtype in ("fp16", "bf16") for check in checks)
 

@@ -11,10 +11,12 @@ RESULTS = Path(__file__).parents[2] / "results"
 
 @pytest.fixture(scope="module")
 def real():
-    return read_run(RESULTS / "aligned.json")
+    return read_run(RESULTS / "default-h100.json")
 
 
-@pytest.mark.parametrize("name", ["default", "fp32", "int8", "soak", "cpu/default"])
+@pytest.mark.parametrize(
+    "name", ["default", "default-h100", "default-h200", "quick", "soak", "cpu/default"]
+)
 def test_real_healthy_devices_have_no_symptom_though_they_report_the_power_cap(name):
     assert find_symptoms(read_run(RESULTS / f"{name}.json")) == []
 
@@ -60,6 +62,7 @@ def test_throttling_late_in_a_soak_counts():
 
 def test_a_jetson_that_stays_below_its_modes_clock_under_load_has_a_symptom(real):
     run = like_real(real, 0)
+    run.results = [row for row in run.results if row.dtype == "fp16"]
     card = run.environment.devices["cuda:0"]
     card.power_limit_w, card.mode_clock_mhz = None, 1400
     assert find_symptoms(run) == []

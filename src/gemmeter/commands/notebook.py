@@ -9,7 +9,7 @@ from gemmeter.commands.compare.comparison import Comparison
 from gemmeter.commands.fleet.ranking import Ranking
 from gemmeter.records.run import Run
 from gemmeter.render.blocks import Block, Bullets, Cell, Figure, Headline, cell, table
-from gemmeter.stats.assessment import Assessment, assess, work_name
+from gemmeter.stats.assessment import Assessment, assess
 
 Showable = Run | Comparison | Assessment | Ranking
 
@@ -108,7 +108,7 @@ def _assessment_blocks(found: Assessment) -> Iterator[Block]:
         "",
         found.checks,
         {
-            "Work": work_name,
+            "Work": lambda each: each.work,
             "Measured": lambda each: cell(each.measured),
             "Standard": lambda each: cell(each.standard),
             "Unit": lambda each: "GB/s" if each.regime == "memory" else "TFLOP/s",
@@ -116,7 +116,7 @@ def _assessment_blocks(found: Assessment) -> Iterator[Block]:
             "Grade": lambda each: Cell(each.grade, tone="bad" if each.grade == "slow" else None),
         },
     )
-    shares = {work_name(each): (each.share,) * 3 for each in found.checks}
+    shares = {each.work: (each.share,) * 3 for each in found.checks}
     yield _ratios_figure("Speed over its standard", shares)
 
 

@@ -58,6 +58,19 @@ class Soak(Record):
     """When the rate fell 3% below the burst rate for good, whatever the sensors gave as reasons."""
 
     @property
+    def telemetry(self) -> Telemetry:
+        """The conditions of the settled rate."""
+        degrees = filter(None, (point.temperature_c for point in self.points))
+        return Telemetry(
+            clock_mhz=self.settled_clock_mhz,
+            temperature_c=max(degrees, default=None),
+            throttle_reasons=None
+            if "throttle_reasons" in self.missing
+            else sorted(self.throttling),
+            other_processes=self.other_processes,
+            taken_share=self.taken_share,
+        )
+
+    @property
     def is_shared(self) -> bool:
-        seen = Telemetry(other_processes=self.other_processes, taken_share=self.taken_share)
-        return self.crowded or seen.is_shared
+        return self.crowded or self.telemetry.is_shared

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from gemmeter.formatting import percent
 from gemmeter.records.base import Record
 from gemmeter.records.environment import Device
 from gemmeter.records.problem import DType
-from gemmeter.records.run import Run
 from gemmeter.stats.grouping import grouped
 from gemmeter.stats.health import default_limit_w, due_limit_w
-from gemmeter.stats.standards import Regime, Speed, own_standard, reported_standard, telling_speeds
+from gemmeter.stats.standards import Regime, Speed, own_standard, reported_standard
 
 Grade = Literal["normal", "doubtful", "slow"]
 Basis = Literal["own", "reported", "peak"]
 
 TENSOR_TYPES = ("fp16", "bf16")
+# This is no fault by itself, but a card that is slow as well has a reason to be.
+WARM_C = 80
 
 
 class _Band(NamedTuple):
@@ -29,17 +31,15 @@ class _Band(NamedTuple):
         return "normal" if share >= self.normal_from else "doubtful"
 
 
-# Our own cards are within 4% of the table. At the power limit, chips and coolers differ more.
-_OWN: dict[Regime, _Band] = {
-    "burst": _Band(0.90, 0.93),
-    "memory": _Band(0.88, 0.92),
-    "sustained": _Band(0.86, 0.90),
-}
+# Our own cards are within 2.5% of the table, from 55 to 77 °C, and others' reports within 3%.
+_OWN, _OWN_MEMORY, _OWN_WARM = _Band(0.90, 0.95), _Band(0.88, 0.92), _Band(0.95, 0.97)
 _REPORTED = _Band(0.80, 0.93)
 # cuBLAS reaches 41% of the peak on a healthy Thor, and 82% to 91% on Hopper. It all but saturates
 # a GeForce's tensor cores, which run at half rate.
 _OF_PEAK = _Band(0.35, 0.80)
 _OF_GEFORCE_PEAK = _Band(0.35, 0.88)
+# In fp32, healthy cards reach anything from half of their peak to all of it.
+_LEAST_OF_FP32_PEAK = 0.45
 _OF_BANDWIDTH = _Band(0.40, 0.65)
 
 
@@ -60,26 +60,37 @@ class SpeedCheck(Record):
     def share(self) -> float:
         return self.measured / self.standard
 
+    @property
+    def work(self) -> str:
+        if self.regime == "memory":
+            return "memory bandwidth"
+        return f"sustained {self.dtype}" if self.regime == "sustained" else self.dtype
 
-def check_speeds(run: Run, intended_limit_w: float | None = None) -> list[SpeedCheck]:
+    @property
+    def shortfall(self) -> str:
+        """Say what the card lacks, in words that follow "it"."""
+        if self.basis == "peak":
+            return f"reaches only {percent(self.share)} of its peak in {self.work}"
+        return f"is {percent(1 - self.share)} below a healthy one in {self.work}"
+
+
+def check_speeds(
+    speeds: Sequence[Speed], device: Device, intended_limit_w: float | None = None
+) -> list[SpeedCheck]:
     """Check each kind of work against the best standard that there is for it."""
-    speeds = list(telling_speeds(run))
-    if not speeds:
-        return []
-    device = run.environment.devices[run.plan.device]
     checks = []
     if not _is_held_below_standard(device, intended_limit_w):
         for alike in grouped(speeds, lambda each: (each.row.dtype, each.regime)).values():
             if check := _against_own(alike, device) or _against_reported(alike, device):
                 checks.append(check)
     tabled = {check.dtype for check in checks if check.regime != "memory"}
-    # Without a table, the tensor cores must vouch for a card: in fp32, healthy ones reach anything
-    # from half of their peak to all of it.
+    # Without a table, the tensor cores vouch for a card, and fp32 counts only if it is clear.
     may_doubt = not tabled
     for dtypes in (TENSOR_TYPES, ("fp32",)):
         alike = [s for s in speeds if s.row.dtype in dtypes and s.regime != "memory"]
         if tabled.isdisjoint(dtypes) and (check := _against_peak(alike, device)):
-            checks += [check] if may_doubt or check.grade != "doubtful" else []
+            is_clear = check.grade != "doubtful" or check.share < _LEAST_OF_FP32_PEAK
+            checks += [check] if may_doubt or is_clear else []
             may_doubt = False
     streamed = [each for each in speeds if each.regime == "memory"]
     if streamed and device.peak_bandwidth_gb_s and all(c.regime != "memory" for c in checks):
@@ -113,8 +124,13 @@ def _against_own(alike: Sequence[Speed], device: Device) -> SpeedCheck | None:
     shares = [(each.tflops / healthy[each.name], each) for each in alike if each.name in healthy]
     if not shares:
         return None
-    share, middle = sorted(shares, key=lambda pair: pair[0])[len(shares) // 2]
-    return _check(middle, "own", share, _OWN[middle.regime])
+    shares.sort(key=lambda pair: pair[0])
+    # One size may be a few percent off on a healthy card, but not so far that it is slow.
+    share, speed = shares[0 if shares[0][0] < _OWN.slow_below else len(shares) // 2]
+    if speed.regime == "memory":
+        return _check(speed, "own", share, _OWN_MEMORY)
+    is_warm = speed.telemetry and (speed.telemetry.temperature_c or 0) >= WARM_C
+    return _check(speed, "own", share, _OWN_WARM if is_warm else _OWN)
 
 
 def _against_reported(alike: Sequence[Speed], device: Device) -> SpeedCheck | None:

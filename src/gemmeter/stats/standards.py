@@ -53,6 +53,7 @@ class Speed(NamedTuple):
     regime: Regime
     tflops: float
     telemetry: Telemetry | None
+    power_w: float | None = None
 
     @property
     def name(self) -> str:
@@ -120,10 +121,19 @@ def telling_speeds(run: Run) -> Iterator[Speed]:
             continue
         if _fills_cores(row, device):
             yield Speed(row, "burst", row.tflops, row.telemetry)
-            if held := row.energy:
-                yield Speed(row, "sustained", held.sustained_tflops.value, held.telemetry)
+            if sustained := sustained_speed(row, run):
+                yield sustained
         elif _fills_memory_bus(row):
             yield Speed(row, "memory", row.tflops, row.telemetry)
+
+
+def sustained_speed(row: Result, run: Run) -> Speed | None:
+    """Give a row's speed at the end of a soak, or else in its energy window."""
+    if (soak := run.soak) and (rate := soak.settled_tflops):
+        return Speed(row, "sustained", rate.value, soak.telemetry, soak.settled_power_w)
+    if held := row.energy:
+        return Speed(row, "sustained", held.sustained_tflops.value, held.telemetry, row.power_w)
+    return None
 
 
 def least_filling_side(device: Device) -> int:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fakes.cli import gemmeter as cli
 from fakes.fleet import ail, gpu_run, healthy_runs, like_real, save
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,9 @@ from gemmeter.commands.fleet.analysis.summary import summarise
 from gemmeter.fleet import rank as rank_folders
 from gemmeter.records.errors import Exit, InputError
 from gemmeter.records.runfile import read_run
+from gemmeter.stats.joules import scaled
+
+RESULTS = Path(__file__).parents[3] / "results"
 
 
 def rank(runs, **options):
@@ -26,7 +30,7 @@ def named(ranking):
 
 @pytest.fixture(scope="module")
 def real():
-    return read_run(Path(__file__).parents[3] / "results/default-h100.json")
+    return read_run(RESULTS / "default-h100.json")
 
 
 @pytest.fixture(scope="module")
@@ -206,10 +210,11 @@ def test_a_lower_limit_is_named_even_where_it_costs_no_speed():
     assert (capped.verdict, capped.cause) == ("unhealthy", "power-capped")
 
 
-def test_a_fleet_that_is_capped_throughout_is_named_unless_that_was_intended(tmp_path):
-    save(tmp_path, healthy_runs(4, limit_w=500, default_limit_w=700, power_w=495))
+def test_a_fleet_that_is_capped_throughout_is_named_unless_that_was_intended(real, tmp_path):
+    save(tmp_path, [like_real(real, n, limit_w=500, sustained=0.8, watts=0.71) for n in range(4)])
     assert list(named(rank_folders(tmp_path)).values()) == ["power-capped"] * 4
-    assert rank_folders(tmp_path, power_limit="500W").exit_status == Exit.FINE
+    assert rank_folders(tmp_path, power_limit="500W").exit_status == Exit.CANNOT_TELL
+    assert rank_folders(tmp_path, power_limit="500W", trust_peers=True).exit_status == Exit.FINE
 
 
 def test_a_card_whose_limit_was_raised_is_no_standard_for_those_at_their_default():
@@ -274,6 +279,7 @@ def test_cpus_that_share_a_generic_name_are_grouped_by_their_model():
     runs = [gpu_run(number, 1 if number < 2 else 0.6, name="Xeon") for number in range(4)]
     for number, run in enumerate(runs):
         run.environment.devices["cuda:0"].cpu_model = f"model {number // 2}"
+        run.environment.devices["cuda:0"].threads = 16
     assert rank(runs).exit_status == Exit.FINE
 
 
@@ -293,7 +299,7 @@ def test_a_busy_cpu_is_not_judged_rather_than_slow():
 def test_unlike_devices_are_not_held_against_each_other(trait):
     model = {"name": "A card with no standard"}
     slower = [gpu_run(40 + number, 0.6, **model | trait) for number in range(8)]
-    ranking = rank([*healthy_runs(40, **model), *slower])
+    ranking = rank([*healthy_runs(40, **model), *slower], trust_peers=True)
     assert [group.devices for group in ranking.groups] == [40, 8]
     assert ranking.exit_status == Exit.FINE
 
@@ -348,10 +354,57 @@ def test_a_loss_below_the_least_effect_does_not_count_against_the_standard_eithe
     assert rank(runs, min_effect=0.2).exit_status == Exit.FINE
 
 
-def test_a_fleet_with_no_standard_is_said_to_be_judged_only_against_itself():
-    (remark,) = findings.remarks(rank(healthy_runs(4, name="A card with no standard")))
-    assert "only against each other" in remark
+def test_a_fleet_with_no_standard_passes_only_if_its_peers_are_trusted(tmp_path):
+    save(tmp_path, healthy_runs(4, name="A card with no standard"))
+    doubted, trusted = (cli("fleet", "rank", tmp_path, *more) for more in ([], ["--trust-peers"]))
+    assert (doubted.code, trusted.code) == (3, 0)
+    assert "--trust-peers" in doubted.out and "--trust-peers" not in trusted.out
+    assert "only against each other" in trusted.out
     assert findings.remarks(rank(healthy_runs(4))) == []
+
+
+@pytest.mark.parametrize(("speed", "verdict"), [(0.92, "unranked"), (0.3, "slow")])
+def test_a_fleet_of_an_unknown_model_can_fail_by_its_peak_but_not_pass(real, speed, verdict):
+    runs = [like_real(real, number, speed) for number in range(4)]
+    for run in runs:
+        run.environment.devices["cuda:0"].name = run.environment.device_name = "NVIDIA X900"
+    assert {device.verdict for device in rank(runs).devices} == {verdict}
+
+
+@pytest.mark.parametrize("hotter_c", [0, 20])
+@pytest.mark.parametrize("trust_peers", [False, True])
+def test_no_gpu_of_a_fleet_that_all_lost_a_tenth_under_load_is_ok(hotter_c, trust_peers):
+    random, traits = np.random.default_rng(0), {"only": lambda dtype, sustained: sustained}
+    for _ in range(15):
+        runs = [
+            gpu_run(
+                n, random.normal(0.9, 0.02), temperature_c=random.normal(62 + hotter_c, 4), **traits
+            )
+            for n in range(8)
+        ]
+        assert "ok" not in {each.verdict for each in rank(runs, trust_peers=trust_peers).devices}
+
+
+@pytest.mark.parametrize("model", [{}, {"name": "A card with no standard"}])
+def test_a_few_peers_that_cannot_name_a_trailing_gpu_do_not_clear_it_either(model):
+    runs = [gpu_run(number, 1 if number else 0.935, **model) for number in range(4)]
+    ranking = rank(runs, trust_peers=True)
+    assert [device.verdict for device in ranking.devices] == ["ok", "ok", "ok", "unranked"]
+
+
+def test_a_gpu_on_the_edge_of_throttling_is_not_ok_at_any_speed():
+    (hot,) = rank([*healthy_runs(7), gpu_run(7, temperature_c=88)]).devices[-1:]
+    assert (hot.verdict, "88 °C" in hot.evidence) == ("unranked", True)
+
+
+def test_soaks_are_ranked_by_their_settled_rates():
+    runs = [read_run(RESULTS / "soak.json") for _ in range(3)]
+    for number, run in enumerate(runs):
+        run.environment.host = f"gpu{number}"
+    runs[0].soak.settled_tflops = scaled(runs[0].soak.settled_tflops, 0.8)
+    assert [(each.host, each.slow_in) for each in rank(runs).outliers] == [
+        ("gpu0", "fp16 sustained")
+    ]
 
 
 def test_a_lighter_retest_does_not_clear_a_lone_slow_gpu():

@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
+from fakes.cli import gemmeter as cli
 from fakes.fleet import like_real
 from fakes.sweeps import row, run_of
 
+from gemmeter import assess, open_run
 from gemmeter.commands.run.verdict import verdict_blocks
 from gemmeter.records.runfile import read_run
 from gemmeter.render.terminal import as_text
@@ -48,3 +50,15 @@ def test_a_card_that_our_kernels_are_not_tuned_for_is_tuned_first(real):
     run = like_real(real, 0)
     run.environment.devices["cuda:0"].capability = (10, 0)
     assert "Next: `gemmeter tune`, and then" in told(run)
+
+
+@pytest.mark.gpu
+def test_the_quick_check_judges_a_real_card():
+    outcome = cli("--quick")
+    run = open_run("latest")
+    found = assess(run)
+    assert [row.status for row in run.results] == ["ok"] * 3
+    assert {"memory", "burst"} <= {check.regime for check in found.checks}
+    assert (outcome.code, found.summary.split()[0] in outcome.out) == (found.exit_status, True)
+    # Other tests may be using the card, which is then rightly slow.
+    assert found or any(row.telemetry.other_processes for row in run.results), found.summary

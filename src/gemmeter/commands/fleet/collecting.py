@@ -27,15 +27,19 @@ MAX_READERS = 8
 
 
 def rank(
-    *folders: PathLike, min_effect: Amount = MIN_EFFECT, power_limit: Amount | None = None
+    *folders: PathLike,
+    min_effect: Amount = MIN_EFFECT,
+    power_limit: Amount | None = None,
+    trust_peers: bool = False,
 ) -> Ranking:
     """Judge every device that has a run file in or below the folders. It needs no scheduler.
 
     A device is slow if it trails its peers by at least the share `min_effect`, and by more than
     chance explains in a fleet of this size and spread. One that reports heat, throttling or a
     power limit below its default is named in any case. `power_limit` is one set on purpose.
+    With `trust_peers`, GPUs for which no healthy speed is known pass if they match each other.
     """
-    options = RankOptions(min_effect=min_effect, power_limit=power_limit)
+    options = RankOptions(min_effect=min_effect, power_limit=power_limit, trust_peers=trust_peers)
     run_files, sweep_folders, unreadable = search(user_path(f) for f in folders)
     if not run_files and not sweep_folders:
         places = ", ".join(map(str, folders)) or "the folders given"
@@ -57,7 +61,8 @@ def rank(
         raise InputError("; ".join(["there is no run to rank", *unreadable[:3]]))
     whole = {summary.file for summary in summaries}
     missing, damaged = find_missing(sweep_folders, lambda f: str(f) in whole or read_run(f))
-    return rank_summaries(summaries, missing, [*unreadable, *damaged], options.min_effect)
+    unreadable += damaged
+    return rank_summaries(summaries, missing, unreadable, options.min_effect, options.trust_peers)
 
 
 def _read_all(paths: Sequence[Path], limit_w: float | None) -> Iterator[Summary | str | None]:

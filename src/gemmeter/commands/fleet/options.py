@@ -190,3 +190,8 @@ class RankOptions(Options):
     power_limit: Option[Amount | None, float | None] = Option(
         "--power-limit WATTS", "A limit below the cards' default that is set on purpose.", power_w
     )
+    trust_peers: Option[bool] = Option(
+        "--trust-peers",
+        "Pass a GPU that keeps up with its peers, where no healthy speed is known for them.",
+        default=False,
+    )

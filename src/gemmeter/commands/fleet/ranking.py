@@ -54,6 +54,7 @@ class Group(Record):
     device_name: str
     power_limit_w: float | None = None
     setup: str | None = None
+    on_gpu: bool = True
     devices: int
     typical_tflops: dict[str, float] = {}
     """For each kind of work, the typical healthy device's speed in its fastest row."""

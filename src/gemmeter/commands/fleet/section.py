@@ -10,7 +10,7 @@ from gemmeter.commands.fleet.analysis.summary import Summary, Work, is_rankable,
 from gemmeter.commands.fleet.jobs import find_missing
 from gemmeter.commands.fleet.ranking import OUTLIER_VERDICTS, Group, RankedDevice, Ranking
 from gemmeter.commands.fleet.view import retest, speed_tables, troubles
-from gemmeter.formatting import joined, listing, number
+from gemmeter.formatting import joined, listing, number, rate_unit
 from gemmeter.records.gather import search
 from gemmeter.render import charts, rows
 from gemmeter.render.blocks import Figure, Section
@@ -74,8 +74,7 @@ def _outliers_named(ranking: Ranking) -> Iterator[str]:
 def _kind_of_trouble(device: RankedDevice) -> str:
     if device.verdict not in ("slow", "unhealthy"):
         return findings.trouble(device).capitalize()
-    cause = "cause unknown" if device.cause == "unknown" else device.cause
-    return f"{device.verdict.capitalize()} ({cause})"
+    return f"{device.verdict.capitalize()} ({findings.cause_name(device)})"
 
 
 def _outliers_figure(ranking: Ranking) -> Figure:
@@ -123,19 +122,20 @@ def _every_device_figure(subject: Subject, ranking: Ranking) -> Figure:
         return Figure("", {})
     ranked = grouped(ranking.devices, _identity)
     setups = {group.name: group.setup for group in ranking.groups}
+    unit, scale = rate_unit(any(group.on_gpu for group in ranking.groups))
     points: dict[Work, list[charts.Point]] = {}
     for summary in map(summarise, filter(is_rankable, subject.runs.values())):
         for device in ranked.get(_identity(summary), []):
             if setups[device.group] != summary.key.setup:
                 continue
             for work, speeds in grouped(summary.speeds.items(), lambda row: row[0].work).items():
-                tflops = max(speed for _, speed in speeds)
+                rate = scale * max(speed for _, speed in speeds)
                 points.setdefault(work, []).append(
                     _described(device)
                     | {
                         "Group": device.group,
-                        "tflops": rows.short(tflops),
-                        "Speed": f"{number(tflops)} TFLOP/s",
+                        "rate": rows.short(rate),
+                        "Speed": f"{number(rate)} {unit}",
                     }
                 )
     panels = {}
@@ -143,8 +143,8 @@ def _every_device_figure(subject: Subject, ranking: Ranking) -> Figure:
         healthy = [mark for mark in marks if mark["state"] != "outlier"]
         drawn = [*rows.thinned(healthy), *(mark for mark in marks if mark["state"] == "outlier")]
         speed = alt.X(
-            "tflops:Q",
-            title="Speed (TFLOP/s)",
+            "rate:Q",
+            title=f"Speed ({unit})",
             scale=alt.Scale(zero=False, padding=10),
             axis=alt.Axis(tickCount=4),
         )

@@ -12,7 +12,7 @@ from gemmeter.commands.fleet.ranking import (
     Ranking,
     SetupComparison,
 )
-from gemmeter.formatting import count, listing, number, percent
+from gemmeter.formatting import count, listing, number, percent, rate_unit
 from gemmeter.records.errors import Exit
 from gemmeter.render.blocks import Block, Bullets, Cell, Code, Headline, Table, Tone, cell, table
 from gemmeter.stats.grouping import grouped
@@ -39,6 +39,7 @@ def view(ranking: Ranking, every_device: bool = False) -> Iterator[Block]:
 
 
 def speed_tables(ranking: Ranking, most_healthy: int) -> Iterator[Table]:
+    unit, scale = rate_unit(any(group.on_gpu for group in ranking.groups))
     yield table(
         "Groups of like devices",
         ranking.groups,
@@ -47,12 +48,12 @@ def speed_tables(ranking: Ranking, most_healthy: int) -> Iterator[Table]:
             "Devices": lambda group: cell(group.devices, "{:,}".format),
             "Spread": lambda group: cell(group.spread, percent),
             "Named when\nslower by": lambda group: cell(group.threshold, percent),
-            "Typical TFLOP/s": lambda group: ", ".join(
-                f"{work} {number(tflops)} ({group.typical_kernels[work]})"
+            f"Typical {unit}": lambda group: ", ".join(
+                f"{work} {number(scale * tflops)} ({group.typical_kernels[work]})"
                 for work, tflops in group.typical_tflops.items()
             ),
         },
-        below=["Typical TFLOP/s"],
+        below=[f"Typical {unit}"],
     )
     by_group = grouped(ranking.devices, lambda device: device.group)
     for group in ranking.groups:

@@ -84,6 +84,7 @@ def _modes_table(run: Run, sweep: PowerSweep) -> Table:
     def most(values: Iterator[float | None]) -> Cell:
         return cell(max(filter(None, values), default=None))
 
+    unit, scale = formatting.rate_unit(run.plan.on_gpu)
     return table(
         "Modes",
         sweep.modes,
@@ -99,11 +100,13 @@ def _modes_table(run: Run, sweep: PowerSweep) -> Table:
             "start\n°C": lambda mode: cell(mode.start_temperature_c),
             "idle\nW": lambda mode: cell(idle_w.get(mode.name)),
             "most\nW": lambda mode: most(each.power_w.value for each in windows(mode)),
-            "best\nTFLOP/s": lambda mode: most(row.tflops for row in own.get(mode.name, [])),
+            f"best\n{unit}": lambda mode: most(
+                scale * (row.tflops or 0) for row in own.get(mode.name, [])
+            ),
             "best\nGFLOP/J": lambda mode: most(each.gflop_per_j.value for each in windows(mode)),
         },
         "Clocks and SM counts were read after each switch. A mode's name is no power limit.",
-        spare=("SMs", "cap MHz", "load MHz", "start °C", "idle W", "most W", "best TFLOP/s"),
+        spare=("SMs", "cap MHz", "load MHz", "start °C", "idle W", "most W", f"best {unit}"),
     )
 
 

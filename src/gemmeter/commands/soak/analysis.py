@@ -4,7 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from gemmeter.formatting import count, duration, listing, number, percent, quantity, shape
+from gemmeter.formatting import (
+    count,
+    duration,
+    listing,
+    number,
+    percent,
+    quantity,
+    rate_unit,
+    shape,
+)
 from gemmeter.records.base import Estimate
 from gemmeter.records.energy import COVERS
 from gemmeter.records.run import Run
@@ -84,11 +93,18 @@ def title(run: Run) -> str:
     return f"Soak of {case.kernel} {case.dtype} at {shape(case)}"
 
 
-def findings(soak: Soak) -> list[str]:
+def findings(run: Run) -> list[str]:
+    assert run.soak
+    soak = run.soak
     elapsed_s = soak.points[-1].time_s if soak.points else 0
     if soak.fault:
         return [f"The soak failed after {duration(elapsed_s)}: {soak.fault}.", *_throttling(soak)]
-    lines = [*_rates(soak), *_throttling(soak), *_heat_and_power(soak), _checks(soak)]
+    lines = [
+        *_rates(soak, run.plan.on_gpu),
+        *_throttling(soak),
+        *_heat_and_power(soak),
+        _checks(soak),
+    ]
     if elapsed_s < soak.planned_s:
         lines.insert(0, f"Stopped after {duration(elapsed_s)} of {duration(soak.planned_s)}.")
     if soak.is_shared:
@@ -105,14 +121,15 @@ def unread(soak: Soak) -> list[str]:
     ]
 
 
-def _rates(soak: Soak) -> Iterator[str]:
+def _rates(soak: Soak, on_gpu: bool) -> Iterator[str]:
     rate, burst = soak.settled_tflops, soak.burst_tflops
     if rate is None or burst is None:
         return
+    unit, scale = rate_unit(on_gpu)
+    value, low, high, first = (number(scale * x) for x in (rate.value, rate.low, rate.high, burst))
     yield (
-        f"The rate {'settled' if soak.settled else 'ended'} at {number(rate.value)} TFLOP/s "
-        f"({number(rate.low)} to {number(rate.high)}), {percent(rate.value / burst)} of the "
-        f"burst rate of {number(burst)}."
+        f"The rate {'settled' if soak.settled else 'ended'} at {value} {unit} ({low} to {high}), "
+        f"{percent(rate.value / burst)} of the burst rate of {first}."
     )
     if soak.settled is None:
         yield f"Under {SHORTEST_TELLING_S} s is too short to say whether it has settled."

@@ -25,5 +25,5 @@ def report_blocks(run: Run) -> Iterator[Block]:
     caption = "The dashed line is the burst rate. " * bool(soak.burst_tflops)
     caption += "Upright lines mark where throttling began." * bool(soak.throttling)
     yield Figure(analysis.title(run), panels, caption)
-    yield Findings(analysis.findings(soak))
+    yield Findings(analysis.findings(run))
     yield from analysis.unread(soak)

@@ -60,7 +60,7 @@ def _hold(study: Study, record: Soak) -> None:
     [row] = run.results
     device = run.environment.devices[row.device]
     task = ("gemmeter.commands.soak.load:hold", row, run.plan, device, record)
-    shown_s = 0.0
+    shown_s, (unit, scale) = 0.0, formatting.rate_unit(device.is_gpu)
     try:
         with study.progress(round(record.planned_s)) as bar:
             for record in runner.worker.stream(*task, runner.kernels.get(row.kernel), runner.clock):
@@ -70,8 +70,8 @@ def _hold(study: Study, record: Soak) -> None:
                 study.checkpoint(bar, held_s - shown_s)
                 shown_s = held_s
                 if record.points:
-                    rate = formatting.number(record.points[-1].tflops)
-                    bar.describe(f"seconds, at {rate} TFLOP/s")
+                    rate = formatting.number(scale * record.points[-1].tflops)
+                    bar.describe(f"seconds, at {rate} {unit}")
     except WorkerError as error:
         record.fault = str(error)
         summarise(record)

@@ -18,12 +18,16 @@ def headline(ranking: Ranking) -> str:
         return f"{listing(faults)}."
     if not compared and all(group.devices == 1 for group in ranking.groups):
         return "No result is wrong, but speeds cannot be judged: no two devices are alike."
+    if not compared and all(group.only_against_peers for group in ranking.groups):
+        return "No device trails its peers, but nothing shows that they are all healthy."
     if not compared:
         return "No result is wrong, but no device could be judged in full."
     alone = len(ranking.devices) - compared
     rest = f"; {alone:,} more could not be ranked" if alone else ""
     if compared == 1:
         return f"1 device is normal{rest}."
+    if any(group.only_against_peers for group in ranking.groups):
+        return f"None of {count(compared, 'device')} is wrong or slower than its peers{rest}."
     return f"None of {count(compared, 'device')} is slow or wrong{rest}."
 
 
@@ -37,7 +41,11 @@ def trouble(device: RankedDevice) -> str:
 def explanation(device: RankedDevice) -> str:
     if device.verdict not in ("slow", "unhealthy"):
         return device.evidence or ""
-    return f"{device.cause}: {device.evidence}"
+    return f"{cause_name(device)}: {device.evidence}"
+
+
+def cause_name(device: RankedDevice) -> str:
+    return "cause unknown" if device.cause == "unknown" else str(device.cause)
 
 
 def remarks(ranking: Ranking) -> list[str]:
@@ -53,9 +61,11 @@ def remarks(ranking: Ranking) -> list[str]:
         for group in ranking.groups
         if group.not_measured
     ]
+    in_doubt = {device.group for device in ranking.devices if device.verdict == "unranked"}
+    trust = " If you know that one of them is healthy, --trust-peers passes those that keep up."
     said += [
         f"In {group.name}, devices were judged only against each other, so a loss that all of "
-        "them share would not show."
+        f"them share would not show.{trust * (group.name in in_doubt and group.on_gpu)}"
         for group in ranking.groups
         if group.only_against_peers
     ]

@@ -25,6 +25,7 @@ def rank_summaries(
     missing: Sequence[MissingNode] = (),
     unreadable: Sequence[str] = (),
     min_effect: float = MIN_EFFECT,
+    trust_peers: bool = False,
 ) -> Ranking:
     current = _latest(_at_due_limits(summaries))
     members = grouped(current, lambda device: device.key)
@@ -32,7 +33,7 @@ def rank_summaries(
     groups: list[Group] = []
     devices: list[RankedDevice] = []
     for key in sorted(members, key=lambda each: (-len(members[each]), _name(each))):
-        group, ranked = judge(_name(key), members[key], len(current), min_effect)
+        group, ranked = judge(_name(key), members[key], len(current), min_effect, trust_peers)
         groups.append(group)
         devices += ranked
     devices.sort(key=_worst_first)
@@ -98,8 +99,9 @@ def _merged(oldest_first: list[Summary]) -> Summary:
     )
 
 
-def _worst_alone(alone: Alone) -> tuple[bool, bool, bool]:
-    return alone.verdict != "slow", alone.lowest is None, alone.verdict != "normal"
+def _worst_alone(alone: Alone) -> tuple[bool, ...]:
+    is_cool = alone.near_throttling is None
+    return alone.verdict != "slow", alone.lowest is None, is_cool, alone.verdict != "normal"
 
 
 def _name(key: GroupKey) -> str:

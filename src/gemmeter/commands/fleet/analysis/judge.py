@@ -1,6 +1,6 @@
 """The verdict on each device of one group."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from gemmeter import formatting
 from gemmeter.commands.fleet.analysis.causes import Peers
@@ -8,15 +8,16 @@ from gemmeter.commands.fleet.analysis.outliers import is_long_enough, score
 from gemmeter.commands.fleet.analysis.speeds import SpeedTests
 from gemmeter.commands.fleet.analysis.summary import Reading, RowKey, Summary, Work
 from gemmeter.commands.fleet.ranking import Group, RankedDevice
-from gemmeter.stats.assessment import shortfall, work_name
 
 
 def judge(
-    name: str, devices: Sequence[Summary], fleet_size: int, min_effect: float
+    name: str, devices: Sequence[Summary], fleet_size: int, min_effect: float, trust_peers: bool
 ) -> tuple[Group, list[RankedDevice]]:
     scores = score(devices)
     tests = SpeedTests(devices, scores, fleet_size, min_effect)
+    own_verdicts = _OwnVerdicts(devices, min_effect, trust_peers)
     group = _group(name, devices)
+    group.only_against_peers = own_verdicts.lack_standard and len(devices) > 1
     tests.describe(group)
 
     everyone = Peers(devices)
@@ -36,8 +37,6 @@ def judge(
     peers = Peers(cleared)
     measurable = _measurable(devices, scores.by_work)
     all_shared = all(device.is_shared for device in cleared)
-    mostly_low = 2 * sum(map(_is_below_healthy, devices)) >= len(devices)
-    mostly_slow = 2 * sum(device.alone.verdict == "slow" for device in devices) >= len(devices)
     for position, (entry, device) in enumerate(zip(ranked, devices, strict=True)):
         parts = tests.deviations(position)
         # A run that does not record its card's default limit is held to its peers' limit.
@@ -54,12 +53,8 @@ def judge(
             entry.verdict, entry.evidence = "unranked", doubt
         elif all_shared:
             entry.verdict, entry.evidence = "unranked", "other programs were on it and its peers"
-        # Healthy peers are the closer standard, and their test allows for the fleet's size.
-        is_settled = entry.verdict == "slow" or (entry.verdict == "ok" and not mostly_low)
-        if not (is_settled or (all_shared and device.is_shared)):
-            # In a group that is only a little low, chance puts some devices past the line.
-            may_be_slow = mostly_slow or entry.verdict != "ok"
-            _judge_alone(entry, device, bool(parts), may_be_slow, min_effect)
+        if entry.verdict != "slow" and not (all_shared and device.is_shared):
+            own_verdicts.judge(entry, device, bool(parts), tests.trails(position))
         _judge_results(entry, device)
     return group, ranked
 
@@ -73,9 +68,9 @@ def _group(name: str, devices: Sequence[Summary]) -> Group:
         device_name=key.device_name,
         power_limit_w=key.power_limit_w,
         setup=key.setup,
+        on_gpu=key.on_gpu,
         devices=len(devices),
         not_measured=[str(work) for work in sorted(planned - measured)],
-        only_against_peers=2 * sum(map(_lacks_standard, devices)) > len(devices) > 1,
     )
 
 
@@ -110,37 +105,79 @@ def _why_not_judged(
     return None
 
 
-def _is_below_healthy(device: Summary) -> bool:
-    lowest = device.alone.lowest
-    return bool(lowest and (lowest.basis != "peak" or lowest.grade == "slow"))
+class _OwnVerdicts:
+    """Adds the verdict that each device gets by itself to what its peers show.
 
+    Healthy peers are the closer standard, and their test allows for the fleet's size. Any others
+    clear nobody.
+    """
 
-def _lacks_standard(device: Summary) -> bool:
-    return device.alone.verdict == "cannot tell" and not _is_below_healthy(device)
+    def __init__(self, devices: Sequence[Summary], min_effect: float, trust_peers: bool) -> None:
+        # A device with a symptom or a wrong result is named in any case, and sets no standard.
+        others = [device for device in devices if not (device.symptoms or device.wrong)]
 
+        def mostly(holds: Callable[[Summary], bool]) -> bool:
+            return 2 * sum(map(holds, others)) >= len(others)
 
-def _judge_alone(
-    entry: RankedDevice, device: Summary, has_peer: bool, may_be_slow: bool, min_effect: float
-) -> None:
-    """Add what the device's own verdict shows, where it has no peers or they are as slow."""
-    verdict, cause, evidence, lowest = device.alone
-    if lowest and 1 - lowest.share < min_effect:
-        return
-    if may_be_slow and verdict == "slow" and lowest and lowest.grade == "slow":
-        if entry.verdict != "unhealthy":
-            entry.cause, entry.evidence = cause, evidence
-        entry.verdict, entry.slower_by = "slow", 1 - lowest.share
-        standard = "its peak" if lowest.basis == "peak" else "a healthy card"
-        entry.slow_in = f"{work_name(lowest)}, against {standard}"
-    elif entry.verdict == "ok" and lowest and _is_below_healthy(device):
-        entry.verdict, entry.evidence = "unranked", f"it {shortfall(lowest)}, as its peers are"
-    elif entry.verdict == "unranked" and device.row_keys and not has_peer:
-        if verdict != "normal":
-            entry.evidence = f"{entry.evidence}; {evidence}"
-        elif device.lacks_sustained and device.has_power_sensor:
-            entry.evidence = "its sustained rows were not measured"
-        else:
-            entry.verdict, entry.evidence = "ok", None
+        self._min_effect = min_effect
+        self._mostly_low = mostly(self._is_low)
+        self._mostly_slow = mostly(lambda device: device.alone.verdict == "slow")
+        # No standard exists for any CPU, so its peers are all that it can be asked to match.
+        self._trusts_peers = trust_peers or not devices[0].key.on_gpu
+        self.lack_standard = not (self._mostly_low or mostly(self._is_sound))
+
+    def judge(self, entry: RankedDevice, device: Summary, has_peer: bool, trails: bool) -> None:
+        alone, lowest = device.alone, device.alone.lowest
+        # In a group that is only a little low, chance puts some devices past the line.
+        may_be_slow = entry.verdict != "ok" or (self._mostly_low and self._mostly_slow)
+        if may_be_slow and lowest and lowest.grade == "slow" and self._is_low(device):
+            if entry.verdict != "unhealthy":
+                entry.cause, entry.evidence = alone.cause, alone.evidence
+            entry.verdict, entry.slower_by = "slow", 1 - lowest.share
+            standard = "its peak" if lowest.basis == "peak" else "a healthy card"
+            entry.slow_in = f"{lowest.work}, against {standard}"
+        elif entry.verdict == "ok":
+            if doubt := self._doubt(device, trails):
+                entry.verdict, entry.evidence = "unranked", doubt
+        elif entry.verdict == "unranked" and device.row_keys and not has_peer:
+            if alone.verdict != "normal":
+                entry.evidence = "; ".join(filter(None, (entry.evidence, alone.evidence)))
+            elif device.lacks_sustained and device.has_power_sensor:
+                entry.evidence = "its sustained rows were not measured"
+            else:
+                entry.verdict, entry.evidence = "ok", None
+
+    def _doubt(self, device: Summary, trails: bool) -> str | None:
+        """Say why keeping up with its peers does not clear a device."""
+        alone = device.alone
+        if alone.lowest and self._is_low(device):
+            if self._mostly_low:
+                return f"it {alone.lowest.shortfall}, like its peers"
+            if trails or alone.lowest.grade == "slow":
+                return f"it {alone.lowest.shortfall}, though not clearly behind its peers"
+        if self._mostly_low and (alone.least_share or 0) < 1 - self._min_effect / 2:
+            return "its peers are slow for their model, and it is not clearly faster"
+        if trails and device.key.on_gpu and not self._is_sound(device):
+            return "it trails its peers, though not clearly by more than chance"
+        if self.lack_standard and not (self._trusts_peers or self._is_sound(device)):
+            why = alone.evidence or "gemmeter knows no healthy speed for its model at this limit"
+            return f"it keeps up with its peers, but {why}"
+        return alone.near_throttling
+
+    def _is_low(self, device: Summary) -> bool:
+        lowest = device.alone.lowest
+        is_telling = lowest and (lowest.basis != "peak" or lowest.grade == "slow")
+        return bool(lowest and is_telling and 1 - lowest.share >= self._min_effect)
+
+    def _is_sound(self, device: Summary) -> bool:
+        """Tell whether a device reaches a healthy one's speed, or misses it by very little.
+
+        Its peak is no such standard: a card can lose a tenth, and still be near enough to that.
+        """
+        alone = device.alone
+        if alone.lowest:
+            return alone.lowest.basis != "peak" and not self._is_low(device)
+        return alone.verdict == "normal" and alone.least_share is not None
 
 
 def _judge_results(entry: RankedDevice, device: Summary) -> None:

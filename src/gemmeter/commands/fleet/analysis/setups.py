@@ -75,6 +75,6 @@ def _on_one_device(ratios: Sequence[float], usual_spread: float) -> Estimate:
 
 
 def _usual_spread(key: GroupKey, work: Work) -> float:
-    if key.threads:
+    if not key.on_gpu:
         return changes.HOST_SPREAD
     return changes.SUSTAINED_SPREAD if work.sustained else changes.GPU_SPREAD

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from gemmeter.commands.fleet.analysis.causes import find_suspects
 from gemmeter.commands.fleet.analysis.outliers import (
@@ -24,6 +25,8 @@ from gemmeter.commands.fleet.ranking import Group, RankedDevice
 FALSE_ALARM_OVERALL = 0.01
 FALSE_ALARM_BY_WORK = 0.004
 FALSE_ALARM_BY_SLICE = 0.001
+# This is about the chance that a healthy fleet has a device that is doubted, though not named.
+FALSE_DOUBT = 0.015
 
 WHOLE_PLAN = "the whole plan"
 
@@ -48,7 +51,7 @@ class SpeedTests:
         self._fleet_size = fleet_size
         self._suspects = np.array(find_suspects(devices))
         self._sick = np.array([bool(device.symptoms) for device in devices])
-        self._widest = WIDEST_CPU_SPREAD if devices[0].key.threads else WIDEST_GPU_SPREAD
+        self._widest = WIDEST_GPU_SPREAD if devices[0].key.on_gpu else WIDEST_CPU_SPREAD
         self._by_work = {
             work: self._test(each, FALSE_ALARM_BY_WORK / len(scores.by_work), work.sustained)
             for work, each in scores.by_work.items()
@@ -82,6 +85,14 @@ class SpeedTests:
         """Give one device's deviation in each kind of work in which it was compared."""
         parts = ((work, float(test.deviations[position])) for work, test in self._by_work.items())
         return {work: part for work, part in parts if math.isfinite(part)}
+
+    def trails(self, position: int) -> bool:
+        """Tell whether a device is far enough behind to doubt it, if not to name it."""
+        deviations = -float(ndtri(FALSE_DOUBT / self._fleet_size))
+        return any(
+            test.deviations[position] < -max(self.least, deviations * test.healthy.deviation)
+            for test in self._by_work.values()
+        )
 
     def judge(self, entry: RankedDevice, position: int) -> None:
         """Call a device ok or slow, if it was compared with any other."""

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from gemmeter import formatting
 from gemmeter.records.energy import Telemetry
 from gemmeter.records.plan import Case, is_user_kernel
-from gemmeter.records.result import Result
+from gemmeter.records.result import SHARED_OUT, Result
 from gemmeter.records.run import Run
 from gemmeter.stats.assessment import Cause, Condition, assess
 from gemmeter.stats.expectations import SpeedCheck
-from gemmeter.stats.health import Symptom, due_limit_w, find_symptoms
+from gemmeter.stats.health import Symptom, due_limit_w
+from gemmeter.stats.standards import sustained_speed
 
 THIN_SIDE = 64
 
@@ -34,6 +35,10 @@ class GroupKey(NamedTuple):
     setup: str | None
     inputs: str
     cache: str
+
+    @property
+    def on_gpu(self) -> bool:
+        return not self.threads
 
 
 class Work(NamedTuple):
@@ -76,6 +81,9 @@ class Alone(NamedTuple):
     evidence: str | None
     lowest: SpeedCheck | None
     """The speed that is furthest from normal, if any is not."""
+    least_share: float | None
+    """The least share of a healthy card's speed that it reached, if any such speed is known."""
+    near_throttling: str | None
 
 
 @dataclass(slots=True)
@@ -136,6 +144,7 @@ def summarise(run: Run, file: str | None = None, intended_limit_w: float | None 
     sensed: dict[Work, list[tuple[Result, Telemetry]]] = defaultdict(list)
     was_busy = False
     for row in run.results:
+        was_busy |= row.reason == SHARED_OUT
         # A row of a power sweep was not measured at the limit that the run is grouped by.
         if row.status != "ok" or row.device != run.plan.device or row.mode:
             continue
@@ -144,8 +153,8 @@ def summarise(run: Run, file: str | None = None, intended_limit_w: float | None 
             was_busy = True
             continue
         measured = [(False, row.tflops, row.telemetry)]
-        if row.energy:
-            measured.append((True, row.energy.sustained_tflops.value, row.energy.telemetry))
+        if held := sustained_speed(row, run):
+            measured.append((True, held.tflops, held.telemetry))
         for sustained, tflops, telemetry in measured:
             if tflops and 0 < tflops < math.inf:
                 row_key = _row_key(row, sustained)
@@ -158,6 +167,7 @@ def summarise(run: Run, file: str | None = None, intended_limit_w: float | None 
     limit_w = round(device.power_limit_w) if device and device.power_limit_w else None
     due_w = due_limit_w(device, intended_limit_w) if device else None
     alone = assess(run, intended_limit_w)
+    least_share = min((each.share for each in alone.checks if each.basis != "peak"), default=None)
     return Summary(
         file=file,
         created_s=run.created.timestamp(),
@@ -191,8 +201,15 @@ def summarise(run: Run, file: str | None = None, intended_limit_w: float | None 
             if case.device == run.plan.device
         ),
         has_power_sensor=environment.power_source is not None,
-        symptoms=tuple(find_symptoms(run, intended_limit_w)),
-        alone=Alone(alone.verdict, alone.cause, alone.evidence, alone.lowest),
+        symptoms=tuple(alone.symptoms),
+        alone=Alone(
+            alone.verdict,
+            alone.cause,
+            alone.evidence,
+            alone.lowest,
+            least_share,
+            alone.near_throttling,
+        ),
         limit_w=limit_w,
         due_limit_w=due_w,
     )
@@ -234,7 +251,7 @@ def _reading(work: Work, rows: list[tuple[Result, Telemetry]]) -> Reading:
         temperature_c=max(filter(None, (seen.temperature_c for _, seen in rows)), default=None),
         power_w=known_median(row.power_w for row, _ in largest if work.sustained),
         throttle_reasons=tuple(sorted(reasons)),
-        other_processes=max(seen.other_processes or 0 for _, seen in rows),
+        other_processes=max((seen.other_processes or 0) * seen.is_shared for _, seen in rows),
     )
 
 
