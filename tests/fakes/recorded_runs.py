@@ -111,6 +111,8 @@ def _row(line):
     if line["time_us"]:
         row.samples_s = [end for _, end in _estimate(line["time_us"], 1e-6)]
         row.time_s, row.time_low_s, row.time_high_s = row.samples_s
+        if row.timer == "single launch":
+            row.samples_s = [row.time_s]
     if line["energy_j"]:
         joules, rate = _estimate(line["energy_j"]), _estimate(line["sustained_tflops"])
         row.energy_j = joules.value

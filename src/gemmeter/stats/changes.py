@@ -92,8 +92,9 @@ class Shift(NamedTuple):
 
 def estimate_shifts(rows: Sequence[Series], usual_spread: float) -> list[Shift]:
     """Estimate the change in each of some rows that share a device, and so share its noise."""
-    variance = _shared_variance(rows, usual_spread)
-    return [_shift(row, variance) for row in rows]
+    drift = _drift_variance(rows) if usual_spread == HOST_SPREAD else 0.0
+    variance = _shared_variance(rows, usual_spread**2 + drift)
+    return [_shift(row, variance, drift) for row in rows]
 
 
 def significant_rises(shifts: Sequence[Shift]) -> list[bool]:
@@ -109,8 +110,11 @@ def least_significant_rise(shift: Shift, rows: int) -> float:
     return shift.value - shift.low(FALSE_DISCOVERY / rows)
 
 
-def _shift(row: Series, variance: float) -> Shift:
-    """Subtract the sides' weighted means. The row's own repeats scale the shared variance."""
+def _shift(row: Series, variance: float, drift: float) -> Shift:
+    """Subtract the sides' weighted means. The row's own repeats scale the shared variance.
+
+    `drift` is the part of that variance that one side's processes share, and do not average out.
+    """
     value = down = up = squares = 0.0
     for sign, side in ((-1, row.base), (1, row.new)):
         weights = [1 / (variance + each.down**2) for each in side]
@@ -120,22 +124,31 @@ def _shift(row: Series, variance: float) -> Shift:
         for weight, each in zip(weights, side, strict=True):
             # A baseline that may be lower leaves room for a change that is higher.
             below, above = (each.down, each.up)[::sign]
-            down += (weight / total) ** 2 * (variance + below**2)
-            up += (weight / total) ** 2 * (variance + above**2)
+            share = weight / total
+            between = share**2 * variance + share * (1 - share) * drift
+            down, up = down + between + (share * below) ** 2, up + between + (share * above) ** 2
             squares += weight * (each.log - mean) ** 2
     freedom = PRIOR_FREEDOM + _freedom(row)
     scale = (PRIOR_FREEDOM + squares) / freedom
     return Shift(value, math.sqrt(scale * down), math.sqrt(scale * up), freedom)
 
 
-def _shared_variance(rows: Sequence[Series], usual_spread: float) -> float:
+def _drift_variance(rows: Sequence[Series]) -> float:
+    """Tell how much a host's speed wanders, beyond the usual, from its most disturbed samples.
+
+    A neighbour that comes and goes during some rows' samples stays for the whole of other runs.
+    """
+    disturbed = 2 * float(np.quantile(_sampling_variances(rows), 0.9))
+    return max(0.0, min(disturbed, _UNSTEADY_HOST_SPREAD**2) - HOST_SPREAD**2)
+
+
+def _sampling_variances(rows: Sequence[Series]) -> list[float]:
+    return [each.down**2 for row in rows for each in (*row.base, *row.new)]
+
+
+def _shared_variance(rows: Sequence[Series], usual: float) -> float:
     """Find the variance between processes, from repeats if most rows have them, else scatter."""
-    variances = [each.down**2 for row in rows for each in (*row.base, *row.new)]
-    sampling, usual = median(variances), usual_spread**2
-    if usual_spread == HOST_SPREAD:
-        # A neighbour that comes and goes during some rows' samples stays for the whole of others'.
-        disturbed = 2 * float(np.quantile(variances, 0.9))
-        usual = min(max(usual, disturbed), _UNSTEADY_HOST_SPREAD**2)
+    sampling = median(_sampling_variances(rows))
     repeated = [row for row in rows if _freedom(row)]
     least = GPU_SPREAD**2  # A median misses the long tail, so no device is trusted beyond this.
     if 2 * len(repeated) >= len(rows):

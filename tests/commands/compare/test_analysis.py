@@ -357,6 +357,17 @@ def test_half_the_threads_on_a_busy_cpu_explain_only_twice_the_time(factor, verd
     assert compare(make_run(device=cpu), new).verdict == verdict
 
 
+def test_a_busy_cpu_does_not_hide_that_the_new_run_was_given_fewer_threads():
+    base, new = (
+        make_run(device=CPU.model_copy(update={"threads": most}), seed=most) for most in (2, 1)
+    )
+    for row in (*base.results, *new.results):
+        row.threads = 1
+    found = compare(base, new)
+    assert found.verdict == "unclear"
+    assert found.rows[0].reason.endswith("on 1 and 1 threads, not on 2 and 1")
+
+
 def test_checks_of_two_versions_of_a_kernel_are_paired():
     def checked(name, **more):
         verdict = Verdict(kernel=name, outcome="right")

@@ -53,10 +53,16 @@ def test_a_kernel_that_really_spun_for_three_percent_more_is_named():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu-idle", "cpu-busy"])
-def test_a_noisy_cpu_seldom_fails_unchanged_and_never_passes_a_large_loss(name):
-    unchanged = [compare(*pair).verdict for pair in permutations(held_out(name), 2)]
-    assert unchanged.count("regression") <= 0.05 * len(unchanged)
+def test_a_noisy_cpu_neither_fails_unchanged_nor_passes_a_large_loss(name):
+    runs = load(name)
+    assert "regression" not in {compare(*pair).verdict for pair in permutations(runs, 2)}
     pairs = pairwise(held_out(name))
     losses = [compare(a, slowed(b, row, 3.3)).verdict for a, b in pairs for row in b.results]
     assert "pass" not in losses
     assert losses.count("regression") > len(losses) / 2
+
+
+def test_five_baseline_runs_from_a_cpus_fast_spell_seldom_fail_those_from_a_slow_one():
+    runs = load("cpu-idle")
+    verdicts = [compare(runs[at : at + 5], new).verdict for at in (10, 11) for new in runs[:10]]
+    assert verdicts.count("regression") <= 1

@@ -23,7 +23,7 @@ _LIST_ABSENT = (
     "import sys; from importlib.util import find_spec; "
     "print(*(name for name in sys.argv[1:] if not find_spec(name)))"
 )
-_BOOKKEEPING = ("_", "SHLVL", "OLDPWD", "PS1", "BASH_FUNC_", "VIRTUAL_ENV", "CONDA_")
+_BOOKKEEPING = ("_", "SHLVL", "PWD", "OLDPWD", "PS1", "BASH_FUNC_", "VIRTUAL_ENV", "CONDA_")
 
 
 class ShellEnvironment(NamedTuple):
@@ -57,6 +57,9 @@ def differences(old: ShellEnvironment, new: ShellEnvironment) -> Iterator[Differ
     """List what the lines made differently. A variable's value may be secret, and is left out."""
     if old.python != new.python:
         yield Difference(name="Python program", base=old.python, new=new.python)
+    folders = [side.variables.get("PWD", "") for side in (old, new)]
+    if folders[0] != folders[1]:
+        yield Difference(name="working directory", base=folders[0], new=folders[1])
     names = sorted(n for n in {*old.variables, *new.variables} if not n.startswith(_BOOKKEEPING))
     unlike = [name for name in names if old.variables.get(name) != new.variables.get(name)]
     if unlike:

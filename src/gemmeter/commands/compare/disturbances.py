@@ -1,6 +1,7 @@
 """What, other than the kernel, may have moved a row's figures, and which figures to trust."""
 
 from collections.abc import Sequence
+from statistics import mode
 
 from gemmeter.commands.compare.comparison import Change
 from gemmeter.commands.compare.pairing import Measured, Twins
@@ -13,6 +14,8 @@ _SUPERLINEAR = 1.25
 _SOAKS_ALIKE = 1.25
 # A GPU's timers differ in whether they count a launch, which takes less than this.
 _LONGEST_LAUNCH_S = 1e-3
+# A lone launch on a virtual CPU has taken up to 2.8 times as long as in another run.
+_LONGEST_STALL = 3
 
 
 def comparable_times(twins: Twins) -> tuple[list[Measured], list[Measured]]:
@@ -25,9 +28,10 @@ def comparable_times(twins: Twins) -> tuple[list[Measured], list[Measured]]:
 
     base, new = undisturbed(twins.right_before), undisturbed(twins.right_now)
     shared = set(map(_method, base)) & set(map(_method, new))
-    for method in filter(shared.__contains__, map(_method, new)):
-        return [m for m in base if _method(m) == method], [m for m in new if _method(m) == method]
-    return base, new
+    if not shared:
+        return base, new
+    method = mode(filter(shared.__contains__, map(_method, new)))
+    return [m for m in base if _method(m) == method], [m for m in new if _method(m) == method]
 
 
 def doubt_of_burst(twins: Twins, change: Change) -> str | None:
@@ -36,10 +40,16 @@ def doubt_of_burst(twins: Twins, change: Change) -> str | None:
     is_small = now.on_gpu and abs(change.new - change.base) < _LONGEST_LAUNCH_S
     if then.timer != now.timer and is_small and change.verdict != "same":
         return f"the timer changed from {then.timer} to {now.timer}"
+    is_one_launch = len(new) == len(now.samples_s) == 1 and not now.on_gpu
+    if is_one_launch and change.verdict == "slower" and change.ratio < _LONGEST_STALL:
+        return "it was launched only once, and a stall of the CPU can cost this much"
     if _threads_changed(base[-1], new[0]):
         counts = base[-1].threads, new[0].threads
         if (change.ratio_low or 0) < _SUPERLINEAR * max(counts) / min(counts):
-            return "other programs were on the CPU, so threads went from {} to {}".format(*counts)
+            return (
+                "other programs were on the CPU, so it was timed on {} and {} threads, "
+                "not on {} and {}"
+            ).format(*counts, base[-1].most_threads, new[0].most_threads)
     return None if change.paired else _doubt_from_neighbours(base, new, change)
 
 
@@ -100,5 +110,6 @@ def _method(measured: Measured) -> tuple[str | None, int | None]:
 
 
 def _threads_changed(old: Measured, new: Measured) -> bool:
-    """A change that the user made is judged, but not one that a busy CPU forced."""
-    return old.threads != new.threads and bool(old.fewer_threads or new.fewer_threads)
+    """Tell whether a busy CPU forced a change of threads, or hid one that the user made."""
+    differ = old.threads != new.threads or old.most_threads != new.most_threads
+    return differ and bool(old.fewer_threads or new.fewer_threads)

@@ -14,6 +14,7 @@ from gemmeter.commands.compare.comparison import (
     Difference,
     Outcome,
 )
+from gemmeter.commands.compare.pairing import Measured
 from gemmeter.records.run import Run
 from gemmeter.render.conditions import conditions
 
@@ -25,6 +26,7 @@ _LET_THROUGH = {
     "Not judged closely, and not held against the run": ("unclear", "skipped"),
     "Not judged, since the baseline has no speed for them": ("new", "mended"),
 }
+_NOT_REPEATABLE = ("soak", "power", "graphs", "import")
 _MOST_ADVISED = 0.5
 _SLIGHT_S = 1e-6
 
@@ -69,6 +71,8 @@ def remarks(
             f"The new run lacks the joules and sustained speed of "
             f"{formatting.count(had_joules - judged, 'row')}, so those were not judged."
         )
+    if crowded := sum(bool(Measured(row, new).fewer_threads) for row in new.results):
+        yield f"Timed on fewer threads, since the CPU was busy: {formatting.count(crowded, 'row')}."
     if again := [row for row in rows if any(each.measurements > 1 for each in row.changes)]:
         yield f"Measured again in fresh processes: {formatting.count(len(again), 'row')}."
     if reach := [row.speed.detectable for row in rows if row.speed and row.speed.detectable]:
@@ -104,8 +108,10 @@ def _advice(rows: Sequence[Compared], baseline: Sequence[Run], new: Run) -> Iter
     if is_paired or new.repeats:
         if any(each.measurements < MOST_MEASUREMENTS for each in doubtful):
             ways.insert(0, "allow a longer --time-limit")
-    elif new.kind not in ("soak", "power", "graphs", "import"):
+    elif new.kind not in _NOT_REPEATABLE:
         ways.insert(0, "measure with `gemmeter run --against`")
+    if not (is_paired or new.plan.on_gpu) and new.kind not in _NOT_REPEATABLE:
+        ways.insert(0, "time both versions in turns with `gemmeter ab`")
     # A row passes once it is under the threshold, and its interval ends under twice that.
     enough = max(max(c.ratio - 1, ((c.ratio_high or math.inf) - 1) / 2) for c in doubtful)
     if enough < _MOST_ADVISED:

@@ -29,15 +29,15 @@ class Measured(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return self.row.threads or self._most_threads
+        return self.row.threads or self.most_threads
 
     @property
     def fewer_threads(self) -> int | None:
         """The row's threads, if a busy CPU left it fewer than its run was set up with."""
-        return self.threads if self.threads < self._most_threads else None
+        return self.threads if self.threads < self.most_threads else None
 
     @property
-    def _most_threads(self) -> int:
+    def most_threads(self) -> int:
         device = self.run.environment.devices.get(self.row.device)
         return (device and device.threads) or 1
 
