@@ -83,7 +83,7 @@ class _Repair(NamedTuple):
     dtype: torch.dtype
     needs: Buffer
     """This gets how many moduli each tile needs."""
-    count: Buffer
+    failed: Buffer
     """This gets how many tiles need more than were chosen."""
 
 
@@ -229,7 +229,7 @@ def _guard(
     )
     chosen = _integers(plan, TABLE.value + len(scheme.tables[0]))
     plan.launch(
-        choose_moduli, 1, repair.needs, chosen, repair.count, tiles, costs, warps=8, SCHEME=scheme
+        choose_moduli, 1, repair.needs, chosen, repair.failed, tiles, costs, warps=8, SCHEME=scheme
     )
     return chosen
 
@@ -303,7 +303,7 @@ def _copy(
     plan.launch(
         separate_parts,
         _PROGRAMS_AN_SM * plan.gpu.sm_count,
-        *(view.buffer, copy.buffer, repair.count, view.extent, copy.extent),
+        *(view.buffer, copy.buffer, repair.failed, view.extent, copy.extent),
         *(view.batch, int(operand.is_conjugated)),
         FORM=view.form,
         COPY_FORM=copy.form,
