@@ -365,7 +365,7 @@ def test_a_busy_cpu_does_not_hide_that_the_new_run_was_given_fewer_threads():
         row.threads = 1
     found = compare(base, new)
     assert found.verdict == "unclear"
-    assert found.rows[0].reason.endswith("on 1 and 1 threads, not on 2 and 1")
+    assert found.rows[0].reason.endswith("the change from 2 to 1 threads was not timed")
 
 
 def test_checks_of_two_versions_of_a_kernel_are_paired():

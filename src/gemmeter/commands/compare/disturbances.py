@@ -46,10 +46,11 @@ def doubt_of_burst(twins: Twins, change: Change) -> str | None:
     if _threads_changed(base[-1], new[0]):
         counts = base[-1].threads, new[0].threads
         if (change.ratio_low or 0) < _SUPERLINEAR * max(counts) / min(counts):
-            return (
-                "other programs were on the CPU, so it was timed on {} and {} threads, "
-                "not on {} and {}"
-            ).format(*counts, base[-1].most_threads, new[0].most_threads)
+            given = base[-1].most_threads, new[0].most_threads
+            effect = "threads went from {} to {}".format(*counts)
+            if given[0] != given[1]:
+                effect = "the change from {} to {} threads was not timed".format(*given)
+            return f"other programs were on the CPU, so {effect}"
     return None if change.paired else _doubt_from_neighbours(base, new, change)
 
 
