@@ -115,7 +115,7 @@ def test_only_a_whole_gpu_gets_the_boards_limits(host, monkeypatch, is_mig, limi
     board = SimpleNamespace(
         is_mig=is_mig,
         max_clock_mhz=lambda: 1980,
-        power_limit_w=lambda: 700,
+        effective_power_limit_w=lambda: 700,
         default_power_limit_w=lambda: 700,
         max_memory_clock_mhz=lambda: 2619,
         memory_bus_bits=lambda: 5120,

@@ -1,5 +1,6 @@
 """A fake NVML, patched over pynvml's read calls, with GPUs that live in virtual time."""
 
+import math
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ class FakeGpu(VirtualClock):
     load_w: float = 600.0
     counter_gain: float = 1.0
     limit_w: float = 700.0
+    bmc_limit_w: float = math.inf
     limit_range_w: tuple = (200, 700)
     temperature_c: int = 61
     throttle_bits: int = 0
@@ -117,7 +119,7 @@ def install(monkeypatch, *gpus):
         "CurrentClocksThrottleReasons": lambda gpu: gpu.throttle_bits,
         "PowerManagementLimit": FakeGpu.limit_mw,
         "PowerManagementDefaultLimit": lambda gpu: 700_000,
-        "EnforcedPowerLimit": FakeGpu.limit_mw,
+        "EnforcedPowerLimit": lambda gpu: min(gpu.limit_mw(), 1e3 * gpu.bmc_limit_w),
         "PowerManagementLimitConstraints": lambda gpu: [1e3 * watts for watts in gpu.limit_range_w],
     }.items():
         patch(name, answer)

@@ -114,7 +114,7 @@ def _add_nvml_limits(device: Device, gpu: nvml.NvmlGpu) -> None:
     if gpu.is_mig:  # The board's power and memory bus are not a slice's own.
         return
     device.pcie = or_none(gpu.pcie_link)
-    device.power_limit_w = or_none(gpu.power_limit_w)
+    device.power_limit_w = or_none(gpu.effective_power_limit_w)
     device.default_power_limit_w = or_none(gpu.default_power_limit_w)
     clock_mhz, bus_bits = or_none(gpu.max_memory_clock_mhz), or_none(gpu.memory_bus_bits)
     if clock_mhz and bus_bits:

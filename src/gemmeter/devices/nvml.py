@@ -1,5 +1,6 @@
 """Read-only access to NVIDIA's management library. Every failure is an `Unreadable`."""
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -95,6 +96,11 @@ class NvmlGpu:
 
     def power_limit_w(self) -> float:
         return self._amount("PowerManagementLimit") / 1e3
+
+    def effective_power_limit_w(self) -> float:
+        """Give the limit that holds the card, which its host's BMC may have set below its own."""
+        enforced_w = or_none(lambda: self._amount("EnforcedPowerLimit") / 1e3)
+        return min(self.power_limit_w(), enforced_w or math.inf)
 
     def default_power_limit_w(self) -> float:
         return self._amount("PowerManagementDefaultLimit") / 1e3

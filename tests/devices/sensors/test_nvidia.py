@@ -6,6 +6,7 @@ import pytest
 from fakes.nvml import FakeGpu, install
 
 from gemmeter.devices import nvml
+from gemmeter.devices.nvml import NvmlGpu
 from gemmeter.devices.readings import Unreadable
 from gemmeter.devices.sensors.registry import find_sensor, spot_power
 from gemmeter.records.environment import Device
@@ -108,3 +109,10 @@ def test_an_instant_reading_of_no_watts_gives_way_to_the_averaged_one(monkeypatc
     blank = SimpleNamespace(nvmlReturn=pynvml.NVML_SUCCESS, value=SimpleNamespace(uiVal=0))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetFieldValues", lambda *_: [blank])
     assert spot_power(gpu.device).power_w == 100
+
+
+def test_a_limit_that_the_host_enforces_is_the_one_that_holds(monkeypatch):
+    gpu = install(monkeypatch, FakeGpu(bmc_limit_w=600))
+    assert NvmlGpu(gpu.uuid).effective_power_limit_w() == 600
+    gpu.errors["EnforcedPowerLimit"] = pynvml.NVML_ERROR_NOT_SUPPORTED
+    assert NvmlGpu(gpu.uuid).effective_power_limit_w() == 700
