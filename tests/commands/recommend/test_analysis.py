@@ -170,6 +170,24 @@ def test_a_mode_that_is_still_to_be_measured_is_a_caveat():
     assert "7W (needs reboot)" in caveat
 
 
+@pytest.mark.parametrize("status", ["pending", "failed"])
+def test_a_sweep_that_stopped_short_of_a_mode_cannot_tell(tmp_path, status):
+    sweep = PowerSweep(
+        control="nvpmodel", first_mode="25W", modes=[SweptMode(name="7W", status=status)]
+    )
+    code, text = answer(BOARD.model_copy(update={"power": sweep}), tmp_path)
+    assert (code, f"7W ({status})" in text) == (3, True)
+
+
+def test_an_unfinished_run_cannot_tell():
+    assert recommend(BOARD.model_copy(update={"complete": False})).verdict == "cannot tell"
+
+
+def test_a_mode_does_not_win_because_another_lost_its_joules():
+    run = run_of([metered("15W", 10, 8, 3), row(mode="25W", time_s=5e-3)])
+    assert recommend(run).verdict == "cannot tell"
+
+
 def test_json_gives_the_whole_answer(tmp_path):
     found = json.loads(answer(BOARD, tmp_path, "--json", "--rate", "30fps")[1])
     assert (found["best"]["mode"], found["limits"]["rate_hz"]) == ("15W", 30)

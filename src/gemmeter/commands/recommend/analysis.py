@@ -61,6 +61,8 @@ def recommend(options: RecommendOptions) -> Recommendation:
     else:
         found = _for_product(run, shape, limits)
     found.caveats += _unfinished(run)
+    if not _has_every_choice(run):
+        found.verdict, found.best, found.tied, found.runner_up = "cannot tell", None, [], None
     return found
 
 
@@ -236,6 +238,13 @@ def _why_unranked(run: Run, rows: list[Result], command: str) -> str:
 
 def _is_sweep(run: Run) -> bool:
     return run.power is not None and run.power.control != "none"
+
+
+def _has_every_choice(run: Run) -> bool:
+    """A mode that needs a reboot is left out knowingly, and a soak has only one choice."""
+    if run.power:
+        return all(mode.status in ("measured", "needs reboot") for mode in run.power.modes)
+    return run.complete or run.soak is not None
 
 
 def _unfinished(run: Run) -> list[str]:

@@ -19,7 +19,7 @@ def rank(shape: Shape | None, candidates: list[Candidate], limits: ServiceLimits
     choices = [each.choice for each in candidates]
     fitting = [each for each in candidates if not each.choice.breaks]
     ranked = [each for each in fitting if each.choice.energy_j]
-    if not ranked or _is_outrun(ranked[0], fitting):
+    if not ranked or _may_win_by_default(ranked, fitting):
         verdict = "nothing fits" if choices and not fitting else "cannot tell"
         return ShapeAdvice(shape=shape, verdict=verdict, choices=choices)
     best, *rest = (each.choice for each in ranked)
@@ -35,12 +35,17 @@ def rank(shape: Shape | None, candidates: list[Candidate], limits: ServiceLimits
     )
 
 
-def _is_outrun(best: Candidate, fitting: list[Candidate]) -> bool:
-    """Whether a choice without joules is so much faster that `best` may win only by default."""
+def _may_win_by_default(ranked: list[Candidate], fitting: list[Candidate]) -> bool:
+    """Tell whether a choice without joules may well use fewer than the best that has them.
+
+    That is so if it is much faster than the best of its own mode, or if that mode has no joules.
+    """
+    best_in = {each.choice.mode: each for each in reversed(ranked)}
     return any(
-        unpaired_ratio(best.burst_s, other.burst_s).low > TELLING_LEAD
+        (best := best_in.get(other.choice.mode)) is None
+        or unpaired_ratio(best.burst_s, other.burst_s).low > TELLING_LEAD
         for other in fitting
-        if not other.choice.energy_j and other.choice.mode == best.choice.mode
+        if not other.choice.energy_j
     )
 
 
