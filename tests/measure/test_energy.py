@@ -1,15 +1,17 @@
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pynvml
 import pytest
-from fakes.jetson import CPU, Machine
+from fakes.jetson import CPU, ORIN, Machine, OrinNano
 from fakes.nvml import FakeGpu, install
 from fakes.virtual_time import VirtualClock
 
 from gemmeter.commands.soak.log import SoakLog
 from gemmeter.devices.clock import Clock
+from gemmeter.devices.sensors import linux
 from gemmeter.measure.energy import Meter
 from gemmeter.records.result import Result
 from gemmeter.records.soak import Soak
@@ -209,7 +211,7 @@ def test_no_joules_are_given_while_another_process_is_at_work(monkeypatch):
 def test_no_joules_are_given_beside_a_process_that_began_its_work_later(monkeypatch):
     gpu = install(monkeypatch, FakeGpu())
     meter, result = Meter(gpu.device, gpu), row(2e-3)
-    assert not meter.idle.is_shared
+    assert not meter.idle.disturbance
     gpu.pids, gpu.busy_percent = [4242, 77], 100
     meter.measure(result, gpu.load(2e-3))
     assert (result.energy, "another process" in result.missing["energy_j"]) == (None, True)
@@ -218,7 +220,7 @@ def test_no_joules_are_given_beside_a_process_that_began_its_work_later(monkeypa
 def test_our_own_last_kernel_is_not_taken_for_another_process_s_work(monkeypatch):
     gpu = install(monkeypatch, FakeGpu(busy_percent=100))
     with gpu.every(1.5, lambda: setattr(gpu, "busy_percent", 0)):
-        assert not Meter(gpu.device, gpu).idle.is_shared
+        assert not Meter(gpu.device, gpu).idle.disturbance
 
 
 def test_a_busy_gpu_with_no_other_process_in_sight_gets_no_joules(monkeypatch):
@@ -274,6 +276,19 @@ def test_a_cpu_gets_no_joules_beside_other_programs(tmp_path, monkeypatch, other
     Meter(CPU, clock).measure(result, load)
     assert result.power_w == (power_w and pytest.approx(power_w, rel=0.01))
     assert ("other programs" in result.missing.get("energy_j", "")) == (power_w is None)
+
+
+@pytest.mark.parametrize(("cores", "is_metered"), [(0.3, True), (1, False)])
+def test_work_on_a_jetsons_cpu_counts_against_its_gpus_watts(
+    tmp_path, monkeypatch, cores, is_metered
+):
+    OrinNano(tmp_path, monkeypatch)
+    clock = VirtualClock()
+    monkeypatch.setattr(linux, "_host_running_s", lambda: cores * clock.time_s)
+    monkeypatch.setattr(linux, "program_running_s", lambda _: 0)
+    monkeypatch.setattr(linux, "time", SimpleNamespace(perf_counter=clock.now_s))
+    idle = Meter(ORIN, clock).idle
+    assert (idle.power_w is not None, idle.disturbance is None) == (is_metered, is_metered)
 
 
 def test_without_a_sensor_no_load_is_run(tmp_path, monkeypatch):

@@ -27,6 +27,8 @@ FEWEST_PRODUCTS = 3
 # NVML's power readings are rated to 5%, so a smaller gap from the counter means nothing.
 AGREEMENT = 0.10
 BUSY_SHARE = 0.10
+# A Jetson's GPU draws far more than one of its cores, so other programs may use half of one.
+MODULE_NEIGHBOURS_SHARE = 0.5
 # NVML's load reading describes up to a second, and so may still show our own last kernel.
 BUSY_MEMORY_S = 1.0
 # Over a shorter time, a peak would be mostly the sensor's noise and the timing of its steps.
@@ -45,8 +47,8 @@ class Watch:
 
 class Idle(NamedTuple):
     power_w: Estimate | None
-    is_shared: bool = False
-    """Whether another process was seen at work on the GPU."""
+    disturbance: str | None = None
+    """This is set if another program was seen at work, whose watts the sensor would count."""
 
 
 class Consumption(NamedTuple):
@@ -90,7 +92,7 @@ class Meter:
         self.clock = clock or Clock()
         self.sensor, self.why_no_watts = find_sensor(device)
         self.sensor.own_processes += partners
-        self._on_gpu = device.is_gpu
+        self.on_gpu = device.is_gpu
 
     def close(self) -> None:
         self.sensor.close()
@@ -105,20 +107,26 @@ class Meter:
 
     def watch_neighbours(self) -> Callable[[], bool]:
         """Return a function that says whether other programs have since shared a metered CPU."""
-        return (lambda: False) if self._on_gpu else Neighbours().have_worked
+        if not self.on_gpu:
+            return Neighbours().have_worked
+        if self.sensor.scope == "module":
+            return Neighbours(MODULE_NEIGHBOURS_SHARE).have_worked
+        return lambda: False
 
     @cached_property
     def idle(self) -> Idle:
         """The idle power is read once, on first use, when nothing of ours may be running."""
         self.clock.sleep(self.sensor.lag_s)
-        poller = SensorPoller(self.sensor, self.clock)
+        poller, is_crowded = SensorPoller(self.sensor, self.clock), self.watch_neighbours()
         with poller.running(with_energy=True):
             self.clock.sleep(self.sensor.window_s / 2)
         readings = poller.take()
         spans = readings.best_spans()
         self.sensor.unmoved_w = readings.only_w()
+        if is_crowded():
+            return Idle(None, CROWDED)
         if self._is_busy_at_rest():
-            return Idle(None, is_shared=True)
+            return Idle(None, SHARED)
         return Idle(mean_power_w(spans, self._uncertainty(spans)) if spans else None)
 
     def measure(self, result: Result, load: Load) -> None:
@@ -134,7 +142,7 @@ class Meter:
             result.missing.pop(name, None)
         if energy.idle_power_w is None:
             result.missing["idle_power_w"] = (
-                SHARED if self.idle.is_shared else f"{energy.source} gave no watts while idle"
+                self.idle.disturbance or f"{energy.source} gave no watts while idle"
             )
         result.warnings += _warnings(energy.power_w.value, energy.integrated_power_w)
 
@@ -155,8 +163,8 @@ class Meter:
         """Total what `record` read. `idle` must have been read before the work."""
         if self.why_no_watts is not None:
             raise Unreadable(self.why_no_watts)
-        if self.idle.is_shared:
-            raise Unreadable(SHARED)
+        if self.idle.disturbance:
+            raise Unreadable(self.idle.disturbance)
         self._require_own_work()
         # A sensor that lags shows all of the energy, but late. So the total runs on until it has
         # caught up, less what idling costs meanwhile.
@@ -189,7 +197,7 @@ class Meter:
             raise Unreadable(self.why_no_watts)
         if not result.time_s:
             raise Unreadable("the row has no time")
-        if self.idle.is_shared and self._is_busy_at_rest():
+        if self.idle.disturbance and self._is_busy_at_rest():
             raise Unreadable(SHARED)
         idle_w = self.idle.power_w
         window_s = max(self.sensor.window_s, FEWEST_PRODUCTS * result.time_s)

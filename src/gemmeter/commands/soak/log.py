@@ -96,7 +96,8 @@ class SoakLog:
         stretch.clock_readings += len(clocks_mhz)
         stretch.temperature_c = _highest(stretch.temperature_c, readings.values("temperature_c"))
         soak.other_processes = _highest(soak.other_processes, readings.values("other_processes"))
-        soak.crowded = is_crowded
+        # Work on a Jetson's CPU adds to the watts, but takes no time from its GPU.
+        soak.crowded = is_shared if self._meter.on_gpu else is_crowded or is_shared
 
         for time_s, reasons in readings.series["throttle_reasons"]:
             self._throttle_readings += 1

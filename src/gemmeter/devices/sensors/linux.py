@@ -71,7 +71,8 @@ class EventCounters:
 class Neighbours:
     """Watches for other programs on any of the host's cores, which all count towards its watts."""
 
-    def __init__(self) -> None:
+    def __init__(self, telling_share: float = NEIGHBOURS_SHARE) -> None:
+        self._telling_share = telling_share
         self._children = psutil.Process().children(recursive=True)
         self._start_s = time.perf_counter()
         self._host_s, self._own_s = _host_running_s(), program_running_s(self._children)
@@ -80,7 +81,7 @@ class Neighbours:
         """Say whether they have done a telling share of the work since the watch began."""
         all_s = _host_running_s() - self._host_s
         others_s = all_s - (program_running_s(self._children) - self._own_s)
-        return others_s > NEIGHBOURS_SHARE * max(all_s, time.perf_counter() - self._start_s)
+        return others_s > self._telling_share * max(all_s, time.perf_counter() - self._start_s)
 
 
 def _host_running_s() -> float:
