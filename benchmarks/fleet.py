@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ import psutil
 from gemmeter import fleet
 from gemmeter.commands.fleet.analysis.groups import rank_summaries
 from gemmeter.commands.fleet.analysis.summary import Summary, summarise
+from gemmeter.commands.fleet.ranking import OUTLIER_VERDICTS
+from gemmeter.records.errors import Exit
 from gemmeter.records.runfile import read_run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -44,6 +47,7 @@ SICKNESSES = {
     "power brake": {"speed": 0.3, "clock": 0.3, "reasons": ["hardware slowdown", "power brake"]},
     "clock locked at 1200 MHz": {"speed": 0.65, "clock": 0.6, "watts": 0.6, "reasons": []},
     "20 °C hotter and 10% slower": {"sustained": 0.9, "hotter_c": 20},
+    "10% slower under load, and no hotter": {"sustained": 0.9},
     "20% slower, with normal readings": {"speed": 0.8},
     "20% slower in FP16 alone": {"speed": 0.8, "dtype": "fp16"},
 }
@@ -117,13 +121,10 @@ def from_real_runs(files: list[Path], fleets: int) -> dict[str, dict[str, object
     def card(number: int, speed: float = 1, hotter_c: float = 0, **sickness: object) -> Summary:
         real = reals[random.integers(len(reals))]
         hottest_c = max(row.energy.telemetry.temperature_c for row in real.results if row.energy)
-        hotter_c += min(random.normal(62, WARMTH_C), 85) - hottest_c
+        hotter_c += min(round(random.normal(62, WARMTH_C)), 85) - hottest_c
         speed *= random.normal(1, SPREAD)
         run = like_real(real, number, speed, noise=random, hotter_c=hotter_c, **sickness)
         return summarise(run, str(number))
-
-    def named(devices: list[Summary]) -> set[int]:
-        return {int(device.file) for device in rank_summaries(devices).outliers}
 
     # Drawing from one stock of cards takes a fraction of the time of making each fleet afresh.
     stock = [card(number) for number in range(5000)]
@@ -131,19 +132,31 @@ def from_real_runs(files: list[Path], fleets: int) -> dict[str, dict[str, object
     def healthy(size: int) -> list[Summary]:
         return [stock[place] for place in random.choice(len(stock), size, replace=False)]
 
-    alarms = {size: sum(bool(named(healthy(size))) for _ in range(fleets)) for size in FLEET_SIZES}
-    found = {}
+    statuses = {
+        size: Counter(rank_summaries(healthy(size)).exit_status for _ in range(fleets))
+        for size in FLEET_SIZES
+    }
+    named, passed = defaultdict(dict), defaultdict(dict)
     for name, sickness in SICKNESSES.items():
-        found[name] = {}
         for sick in (1, 5, 8):
             planted = range(len(stock), len(stock) + sick)
-            trials = (
-                named([*healthy(8 - sick), *(card(number, **sickness) for number in planted)])
-                for _ in range(fleets // 10)
-            )
-            hits = sum(len(each.intersection(planted)) for each in trials)
-            found[name][f"{sick} of 8"] = round(hits / (sick * (fleets // 10)), 3)
-    return {"healthy fleets": {"fleets": fleets, "false_alarms": alarms}, "sick fleets": found}
+            verdicts = Counter()
+            for _ in range(fleets // 10):
+                cards = [*healthy(8 - sick), *(card(number, **sickness) for number in planted)]
+                ranked = rank_summaries(cards).devices
+                verdicts.update(each.verdict for each in ranked if int(each.file) in planted)
+            for shares, kinds in ((named, OUTLIER_VERDICTS), (passed, ["ok"])):
+                share = sum(verdicts[kind] for kind in kinds) / verdicts.total()
+                shares[name][f"{sick} of 8"] = round(share, 3)
+    return {
+        "healthy fleets": {
+            "fleets": fleets,
+            "false_alarms": {size: seen[Exit.BAD_VERDICT] for size, seen in statuses.items()},
+            "cannot_tell": {size: seen[Exit.CANNOT_TELL] for size, seen in statuses.items()},
+        },
+        "sick fleets": named,
+        "sick and called ok": passed,
+    }
 
 
 def sweep_locally(folder: Path, heat: str) -> dict[str, object]:
@@ -185,7 +198,7 @@ def main() -> None:
         show("12% below the typical GPU", target, simulate(fleets, on_own_speed=False))
         show("12% below its own healthy speed", target, simulate(fleets, on_own_speed=True))
         for name, found in from_real_runs(arguments.real, fleets).items():
-            show(name, "the sick are named, and under 1 healthy fleet in 20 has an alarm", found)
+            show(name, "no sick GPU is ok, and under 1 healthy fleet in 20 has an alarm", found)
     arguments.folder.mkdir(parents=True, exist_ok=True)
     saved = arguments.folder / ("fleet-local.json" if arguments.local else "fleet.json")
     saved.write_text(json.dumps(figures, indent=2) + "\n")

@@ -111,6 +111,11 @@ def test_the_default_plan_sustains_both_kinds_of_core_after_heating():
     assert design.usual_heating_s(plan) == 30
 
 
+def test_the_default_plan_reads_the_memory_too():
+    plans = (design.fleet_plan(Request(**given), on_gpus=True) for given in ({}, {"sizes": 4096}))
+    assert [[case.n for case in plan.cases if case.m == 16] for plan in plans] == [[16384], []]
+
+
 def test_a_shapes_file_keeps_its_own_types(tmp_path):
     (tmp_path / "shapes.csv").write_text("m,n,k,dtype\n64,64,64,bf16\n")
     plan = design.fleet_plan(Request(shapes_file=tmp_path / "shapes.csv"), on_gpus=True)

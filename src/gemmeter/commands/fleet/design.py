@@ -18,8 +18,9 @@ from gemmeter.measure.runner import Runner
 from gemmeter.parsing.shapes import ShapeRow
 from gemmeter.records.environment import Device
 from gemmeter.records.errors import InputError
-from gemmeter.records.plan import VENDOR, Plan
+from gemmeter.records.plan import VENDOR, Case, Plan
 from gemmeter.render.console import say
+from gemmeter.stats.standards import streaming_product
 
 MAX_SETUP_NAME = 60
 GPU_HEAT_S = 30
@@ -61,6 +62,7 @@ def design(
 def fleet_plan(request: Request, on_gpus: bool) -> Plan:
     """Make the one plan that all devices run. Each GPU is shown to its own process as cuda:0."""
     backend = backend_of("cuda:0" if on_gpus else "cpu")
+    reads_memory = on_gpus and not request.plan_choices() - {"energy"}
     shapes = request.shapes or tuple(ShapeRow(size, size, size) for size in backend.filling_sizes)
     types_are_open = request.kernels in ((), (VENDOR,)) and not any(s.dtype for s in shapes)
     request = request.replace(
@@ -68,7 +70,11 @@ def fleet_plan(request: Request, on_gpus: bool) -> Plan:
         kernels=request.kernels or (VENDOR,),
         dtypes=request.dtypes or (backend.core_dtypes if types_are_open else ()),
     )
-    return make_plan(request, Device(id=backend.id, name=""))
+    plan = make_plan(request, Device(id=backend.id, name=""))
+    if reads_memory:  # Square products hardly feel slow memory.
+        streamed = streaming_product(2 * max(backend.filling_sizes))
+        plan.cases.append(Case(**dict(streamed), kernel=VENDOR, device=backend.id))
+    return plan
 
 
 def usual_heating_s(plan: Plan) -> float:

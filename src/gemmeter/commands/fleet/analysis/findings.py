@@ -62,7 +62,7 @@ def remarks(ranking: Ranking) -> list[str]:
         if group.not_measured
     ]
     in_doubt = {device.group for device in ranking.devices if device.verdict == "unranked"}
-    trust = " If you know that one of them is healthy, --trust-peers passes those that keep up."
+    trust = " If one is known to be healthy, `fleet rank --trust-peers` passes those like it."
     said += [
         f"In {group.name}, devices were judged only against each other, so a loss that all of "
         f"them share would not show.{trust * (group.name in in_doubt and group.on_gpu)}"

@@ -25,8 +25,8 @@ from gemmeter.commands.fleet.ranking import Group, RankedDevice
 FALSE_ALARM_OVERALL = 0.01
 FALSE_ALARM_BY_WORK = 0.004
 FALSE_ALARM_BY_SLICE = 0.001
-# This is about the chance that a healthy fleet has a device that is doubted, though not named.
-FALSE_DOUBT = 0.015
+# This is the chance, for each kind of work, that a healthy fleet has a device in doubt.
+FALSE_DOUBT = 0.008
 
 WHOLE_PLAN = "the whole plan"
 
