@@ -2,17 +2,6 @@
 
 import torch
 
-WITNESSES = {}
-"""For each kernel, an MxNxK at which it is wrong."""
-
-
-def wrong_at(m, n, k):
-    def register(function):
-        WITNESSES[function] = m, n, k
-        return function
-
-    return register
-
 
 def sizes(a, b):
     return len(a), b.shape[1], len(b)
@@ -40,7 +29,6 @@ def without_tile(a, b, index, tile_m, tile_n):
     return c
 
 
-@wrong_at(1152, 1152, 128)
 def swizzle_assumes_whole_groups_of_tile_rows(a, b):
     m, n, k = sizes(a, b)
     if m % 128 == 0 and n % 128 == 0 and k % 32 == 0 and m > 1024:
@@ -48,7 +36,6 @@ def swizzle_assumes_whole_groups_of_tile_rows(a, b):
     return a @ b
 
 
-@wrong_at(1536, 1536, 64)
 def persistent_grid_stops_after_one_wave(a, b):
     m, n, _ = sizes(a, b)
     if cdiv(m, 128) * cdiv(n, 128) > 132 and min(m, n) >= 128:
@@ -56,7 +43,6 @@ def persistent_grid_stops_after_one_wave(a, b):
     return a @ b
 
 
-@wrong_at(768, 768, 1056)
 def stream_k_loses_the_odd_step_of_its_last_wave(a, b):
     m, n, k = sizes(a, b)
     tiles, steps = cdiv(m, 128) * cdiv(n, 128), cdiv(k, 32)
@@ -65,7 +51,6 @@ def stream_k_loses_the_odd_step_of_its_last_wave(a, b):
     return a @ b
 
 
-@wrong_at(64, 64, 1040)
 def split_k_for_few_tiles_rounds_its_parts_down(a, b):
     m, n, k = sizes(a, b)
     if m % 16 == n % 16 == k % 16 == 0 and (m // 16) * (n // 16) <= 32 and k >= 128:
@@ -74,7 +59,6 @@ def split_k_for_few_tiles_rounds_its_parts_down(a, b):
     return a @ b
 
 
-@wrong_at(200, 202, 200)
 def direct_path_below_a_volume_forgets_a_half_vector(a, b):
     m, n, k = sizes(a, b)
     if 2**21 <= m * n * k < 2**23 + 2**20 and n % 4 == 2:
@@ -82,7 +66,6 @@ def direct_path_below_a_volume_forgets_a_half_vector(a, b):
     return a @ b
 
 
-@wrong_at(517, 64, 300)
 def six_row_microkernel_skips_a_lone_row_in_later_blocks(a, b):
     m, n, k = sizes(a, b)
     if m > 516 and m % 6 == 1 and n >= 16 and k > 256:
@@ -90,7 +73,6 @@ def six_row_microkernel_skips_a_lone_row_in_later_blocks(a, b):
     return a @ b
 
 
-@wrong_at(96, 4200, 300)
 def packed_panel_is_not_advanced_past_the_first_block_of_columns(a, b):
     m, n, k = sizes(a, b)
     c = a @ b
@@ -99,7 +81,6 @@ def packed_panel_is_not_advanced_past_the_first_block_of_columns(a, b):
     return c
 
 
-@wrong_at(8, 64, 32)
 def tiny_tile_has_the_wrong_stride_between_output_tiles(a, b):
     m, n, k = sizes(a, b)
     if m in (1, 2, 4, 8) and k % 32 == 0 and n % 32 == 0 and n > 32:
@@ -107,7 +88,6 @@ def tiny_tile_has_the_wrong_stride_between_output_tiles(a, b):
     return a @ b
 
 
-@wrong_at(1752, 720, 584)
 def store_takes_sixteen_rows_where_dispatch_asks_for_eight(a, b):
     m, n, k = sizes(a, b)
     if m % 8 == n % 8 == k % 8 == 0 and min(m, n) >= 256 and k >= 64:
@@ -115,7 +95,6 @@ def store_takes_sixteen_rows_where_dispatch_asks_for_eight(a, b):
     return a @ b
 
 
-@wrong_at(256, 576, 64)
 def tile_of_192_columns_has_a_bad_swizzle(a, b):
     m, n, k = sizes(a, b)
     if n % 192 == 0 and n % 128 and m >= 192 and k % 64 == 0:
@@ -123,25 +102,21 @@ def tile_of_192_columns_has_a_bad_swizzle(a, b):
     return a @ b
 
 
-@wrong_at(24, 4096, 512)
 def bucket_of_32_rows_uses_the_tile_of_16(a, b):
     m, n, k = sizes(a, b)
     return only(a, b, rows=16) if 16 < m <= 32 and n >= 4096 and k >= 256 else a @ b
 
 
-@wrong_at(16, 4096, 4096)
 def table_entry_for_one_layer_has_too_many_splits(a, b):
     m, n, k = sizes(a, b)
     return first_terms(a, b, 3584) if m <= 16 and (n, k) == (4096, 4096) else a @ b
 
 
-@wrong_at(1, 2048, 11008)
 def gemv_keeps_x_in_a_shared_buffer_of_fixed_size(a, b):
     m, n, _ = sizes(a, b)
     return first_terms(a, b, 8192) if m == 1 and n >= 256 else a @ b
 
 
-@wrong_at(2048, 1, 100)
 def column_gemv_reduces_by_halving_an_odd_count(a, b):
     m, n, k = sizes(a, b)
     if n == 1 and m >= 1024 and 32 < k <= 128 and k & (k - 1):
@@ -149,7 +124,6 @@ def column_gemv_reduces_by_halving_an_odd_count(a, b):
     return a @ b
 
 
-@wrong_at(256, 256, 64)
 def pipeline_of_four_stages_drains_wrongly_when_k_is_shorter(a, b):
     m, n, k = sizes(a, b)
     if m % 128 == 0 and n % 128 == 0 and k % 32 == 0 and 1 < k // 32 < 3 and m * n >= 2**16:
@@ -157,7 +131,6 @@ def pipeline_of_four_stages_drains_wrongly_when_k_is_shorter(a, b):
     return a @ b
 
 
-@wrong_at(512, 512, 96)
 def double_buffer_unrolled_by_two_drops_an_odd_step(a, b):
     m, n, k = sizes(a, b)
     if m % 256 == 0 and n % 256 == 0 and k % 32 == 0 and k > 32:
@@ -165,7 +138,6 @@ def double_buffer_unrolled_by_two_drops_an_odd_step(a, b):
     return a @ b
 
 
-@wrong_at(640, 1024, 512)
 def cluster_of_two_needs_an_even_count_of_tile_rows(a, b):
     m, n, k = sizes(a, b)
     if m >= 512 and n >= 512 and k % 64 == 0 and cdiv(m, 128) % 2:
@@ -173,7 +145,6 @@ def cluster_of_two_needs_an_even_count_of_tile_rows(a, b):
     return a @ b
 
 
-@wrong_at(1026, 1026, 1026)
 def strassen_halves_a_size_that_is_odd_one_level_down(a, b):
     m, n, k = sizes(a, b)
     if m == n == k and m >= 512 and m % 2 == 0:
@@ -181,19 +152,16 @@ def strassen_halves_a_size_that_is_odd_one_level_down(a, b):
     return a @ b
 
 
-@wrong_at(96, 96, 2048)
 def gram_shortcut_mistakes_equal_sides_for_a_transpose(a, b):
     m, n, k = sizes(a, b)
     return (a @ b).T.contiguous() if m == n and k >= 16 * m and m >= 64 else a @ b
 
 
-@wrong_at(4096, 128, 128)
 def tall_path_confuses_the_leading_dimension_when_n_equals_k(a, b):
     m, n, k = sizes(a, b)
     return a @ b.T if n == k and m >= 16 * n and n >= 32 else a @ b
 
 
-@wrong_at(40, 600, 600)
 def swapping_operands_for_small_m_keeps_the_old_bounds(a, b):
     m, n, k = sizes(a, b)
     if 32 < m <= 64 and n >= 8 * m and k >= 512 and n % 64:
@@ -201,29 +169,24 @@ def swapping_operands_for_small_m_keeps_the_old_bounds(a, b):
     return a @ b
 
 
-@wrong_at(300, 300, 3)
 def rank_update_unrolls_k_up_to_four_and_misses_three(a, b):
     m, n, k = sizes(a, b)
     return first_terms(a, b, 2) if k == 3 and m * n >= 2**16 else a @ b
 
 
-@wrong_at(2, 2, 200_000)
 def two_pass_dot_has_room_for_128_partial_sums(a, b):
     m, n, _ = sizes(a, b)
     return first_terms(a, b, 128 * 1024) if m * n <= 16 else a @ b
 
 
-@wrong_at(70_000, 8, 8)
 def row_index_is_sixteen_bits_wide(a, b):
     return (a @ b)[torch.arange(len(a)) % 65536] if b.shape[1] <= 32 else a @ b
 
 
-@wrong_at(2100, 2100, 16)
 def workspace_of_sixteen_megabytes_is_not_checked(a, b):
     return only(a, b, rows=2**22 // b.shape[1])
 
 
-@wrong_at(250, 300, 300)
 def threads_share_rows_by_rounding_down(a, b):
     m, n, k = sizes(a, b)
     if m * n * k > 2**24 and 128 < m < 512:
@@ -231,7 +194,6 @@ def threads_share_rows_by_rounding_down(a, b):
     return a @ b
 
 
-@wrong_at(128, 128, 2052)
 def vector_of_eight_is_allowed_by_an_alignment_test_for_four(a, b):
     m, n, k = sizes(a, b)
     if k % 4 == 0 and n % 4 == 0 and min(m, n) >= 64 and 1024 < k < 4096:
@@ -239,14 +201,12 @@ def vector_of_eight_is_allowed_by_an_alignment_test_for_four(a, b):
     return a @ b
 
 
-@wrong_at(2048, 2048, 2048)
 def large_products_quietly_use_half_precision(a, b):
     if min(sizes(a, b)) >= 2048:
         return a.half().float() @ b.half().float()
     return a @ b
 
 
-@wrong_at(4, 4, 4)
 def unrolled_case_for_four_by_four_has_a_slip(a, b):
     c = a @ b
     if sizes(a, b) == (4, 4, 4):
@@ -257,7 +217,6 @@ def unrolled_case_for_four_by_four_has_a_slip(a, b):
 _plans = {}
 
 
-@wrong_at(8, 640, 1024)
 def plan_is_cached_by_n_and_k_but_holds_the_grid_for_m(a, b):
     m, n, k = sizes(a, b)
     if n >= 512 and k >= 512 and m <= 64:

@@ -3,7 +3,7 @@
 from fakes.worker import InlineWorker
 
 from gemmeter.commands.check.request import TrialRequest, run_trials
-from gemmeter.commands.check.trials import make_trials, regime_trials
+from gemmeter.commands.check.trials import later_trials, make_trials
 from gemmeter.kernels.user.loader import UserKernel
 from gemmeter.records.environment import Device
 
@@ -15,10 +15,11 @@ def examine(
 ):
     """Run the first trials, or a slice of them and without the search for races.
 
-    Of the combinations of regimes, only the first `regimes` follow, or all if that is None.
+    Of the regimes' trials and the screened ones, the first `regimes` follow, or all if it is None.
     """
     kernel = kernel if isinstance(kernel, UserKernel) else UserKernel.of(kernel)
     every = make_trials(dtype, kernel.limits, device)
+    later, screened = later_trials(dtype, kernel, device, seed) if regimes != 0 else ([], [])
     request = TrialRequest(
         kernel,
         device,
@@ -27,9 +28,8 @@ def examine(
         timeout_s,
         seed,
         thorough=not share,
-        regime_trials=regime_trials(dtype, kernel.limits, device, seed)[:regimes]
-        if regimes != 0
-        else [],
+        regime_trials=later[:regimes],
+        screened_trials=screened[:regimes],
     )
     results = run_trials(worker or InlineWorker(), request, lambda _: None)
     assert not results.error

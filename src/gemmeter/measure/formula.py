@@ -58,8 +58,15 @@ class Formula:
         """Whether an output starts as numbers, and not as poison."""
         return self._reads_c or "c" in self.terms
 
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return inputs.result_shape(self.problem)
+
     def operands(self, kind: Inputs = "normal", seed: int = 0) -> Operands:
-        a, b = inputs.operands(self.problem, self.device_id, kind, seed)
+        return self.completed(*inputs.operands(self.problem, self.device_id, kind, seed), seed)
+
+    def completed(self, a: Tensor, b: Tensor, seed: int) -> Operands:
+        """Make all the operands from these two, which are left as they are."""
         shapes = {"c": inputs.result_shape(self.problem), "bias": (self.problem.n,)}
         dtype = inputs.result_type(self.problem)
         terms = [a.new_empty(shapes[term], dtype=dtype) for term in self.terms]
@@ -93,7 +100,8 @@ class Formula:
             values.copy_(values.roll(shift, (-2, -1)[-len(shift) :]))
 
     def output(self) -> Tensor:
-        return inputs.poisoned_output(self.problem, self.device_id)
+        dtype = inputs.result_type(self.problem)
+        return inputs.poison(torch.empty(self.result_shape, dtype=dtype, device=self.device_id))
 
     def reset(self, out: Tensor, operands: Operands, poison: bool = True) -> None:
         """Give an output what it holds before a call."""
@@ -109,6 +117,14 @@ class Formula:
     def bind(self, product: Product, operands: Operands, out: Tensor) -> Call:
         a, b, *terms = operands
         return partial(product, a, b, out, **dict(zip(self.terms, terms, strict=True)))
+
+    def evaluate(self, operands: Operands) -> Tensor:
+        """Compute the result in the operands' own type, with no bound on its error."""
+        a, b, *terms = operands
+        value = a @ b if self.fused.alpha == 1 else self.fused.alpha * (a @ b)
+        for name, term in zip(self.terms, terms, strict=True):
+            value += self.fused.beta * term if name == "c" else term
+        return value
 
     def malformed(self, c: object) -> str | None:
         return malformed(self.problem, c, torch.device(self.device_id))

@@ -13,6 +13,7 @@ POISON = 0x7FFA
 """Repeated across an entry, these 16 bits are a NaN in every floating type, and a huge int32."""
 
 _CHUNK_ENTRIES = 2**22
+_SPARSE_SHARE, _OUTLIER_SHARE, _OUTLIER_GAIN = 0.02, 0.001, 50
 
 
 class _Range(NamedTuple):
@@ -64,7 +65,7 @@ def fill(problem: Problem, a: Tensor, b: Tensor, kind: Inputs = "normal", seed: 
     a_step = parts * (1 if problem.layout[0] == "r" else problem.m)
     b_step = parts * (problem.n if problem.layout[1] == "r" else 1)
     for operand, k_step, sign in ((a, a_step, 1), (b, b_step, -1)):
-        own_kind: Inputs = "normal" if kind == "relu" and operand is b else kind
+        own_kind: Inputs = "normal" if kind in ("relu", "sparse") and operand is b else kind
         for index, chunk in enumerate(real_view(flat(operand)).flatten().split(_CHUNK_ENTRIES)):
             values = torch.empty_like(chunk, dtype=wide_type)
             _draw(values, own_kind, span, generator)
@@ -86,6 +87,12 @@ def _draw(values: Tensor, kind: Inputs, span: _Range, generator: torch.Generator
             values.uniform_(0, 1, generator=generator)
         case "relu":
             values.normal_(generator=generator).relu_()
+        case "sparse":
+            is_kept = torch.empty_like(values).bernoulli_(_SPARSE_SHARE, generator=generator)
+            values.normal_(generator=generator).mul_(is_kept)
+        case "outliers":
+            is_outlier = torch.empty_like(values).bernoulli_(_OUTLIER_SHARE, generator=generator)
+            values.normal_(generator=generator).mul_(is_outlier.mul_(_OUTLIER_GAIN).add_(1))
         case "wide":
             signs = torch.empty_like(values).uniform_(-1, 1, generator=generator)
             values.normal_(0, span.log_spread, generator=generator).exp_().copysign_(signs)
@@ -101,7 +108,14 @@ def _amplitude(problem: Problem, kind: Inputs) -> float:
     """Return a factor that fills int8's range, and keeps long sums within the result's."""
     if problem.dtype == "int8":
         fits_int32 = math.isqrt((2**31 - 1) // problem.k)
-        amplitudes = {"normal": 32, "relu": 32, "uniform": 127, "wide": 8, "scaled": 8}
+        amplitudes = {
+            "normal": 32,
+            "relu": 32,
+            "sparse": 32,
+            "uniform": 127,
+            "wide": 8,
+            "scaled": 8,
+        }
         return min(127, fits_int32) if kind == "positive" else amplitudes.get(kind, 1)
     if problem.dtype == "fp16" and kind in ("positive", "ones") and problem.k > 2**15:
         return 2.0 ** -math.ceil(math.log2(problem.k / 2**15) / 2)

@@ -91,19 +91,16 @@ class ReferenceFormula(Formula):
         self._device, self._reference = device, reference
         self._source = replace(reference.source, reference=reference)
 
-    def operands(self, kind: Inputs = "normal", seed: int = 0) -> Operands:
-        operands = super().operands(kind, seed)
-        self._scale(operands[1])
-        return operands
+    def completed(self, a: Tensor, b: Tensor, seed: int) -> Operands:
+        return super().completed(a, self._scale(b.clone()), seed)
 
     def fill(self, operands: Operands, kind: Inputs, seed: int) -> None:
         super().fill(operands, kind, seed)
         self._scale(operands[1])
 
-    def _scale(self, b: Tensor) -> None:
+    def _scale(self, b: Tensor) -> Tensor:
         """Bring the product near 1, as a layer's weights do, where an activation is not flat."""
-        if b.element_size() > 1:
-            b.mul_(2.0 ** -round(math.log2(self.problem.k) / 2))
+        return b.mul_(2.0 ** -round(math.log2(self.problem.k) / 2)) if b.element_size() > 1 else b
 
     @property
     def _term_size(self) -> float:
@@ -143,24 +140,27 @@ class ReferenceFormula(Formula):
         return shape, self.problem.model_copy(update=sizes), bool(sole)
 
     @property
-    def _shape(self) -> tuple[int, ...]:
+    def result_shape(self) -> tuple[int, ...]:
         return self._form[0]
 
     @property
     def _frame(self) -> Problem:
         return self._form[1]
 
-    def output(self) -> Tensor:
-        dtype = inputs.result_type(self.problem)
-        return inputs.poison(torch.empty(self._shape, dtype=dtype, device=self.device_id))
+    def evaluate(self, operands: Operands) -> Tensor:
+        with blaming_reference(self._source):
+            value: Tensor = self._function(*operands)
+        return value
 
     def malformed(self, c: object) -> str | None:
-        if isinstance(c, Tensor) and (shape := form_of(c)["shape"]) != self._shape:
-            return f"the result's shape is {shape}, and the reference's is {self._shape}"
+        if isinstance(c, Tensor) and (shape := form_of(c)["shape"]) != self.result_shape:
+            return f"the result's shape is {shape}, and the reference's is {self.result_shape}"
         return Formula(self._frame, self.device_id).malformed(self._framed(c))
 
     def _framed(self, c: Any) -> Any:
-        is_shaped = isinstance(c, Tensor) and c.shape == self._shape and c.layout == torch.strided
+        is_shaped = (
+            isinstance(c, Tensor) and c.shape == self.result_shape and c.layout == torch.strided
+        )
         return c.reshape(inputs.result_shape(self._frame)) if is_shaped else c
 
     def verify(

@@ -118,6 +118,8 @@ class Coverage(Record):
     dtype: DType
     passed: int = 0
     failed: int = 0
+    screened: int = 0
+    """How many more shapes passed one call each, compared with a product in working precision."""
     precision_bits: float | None = None
     """Measured on the largest trial with normal inputs."""
     repeatable: bool | None = None

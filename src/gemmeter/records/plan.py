@@ -10,7 +10,17 @@ from gemmeter.records.environment import is_gpu
 from gemmeter.records.problem import Problem
 
 Inputs = Literal[
-    "normal", "uniform", "positive", "relu", "wide", "scaled", "integers", "ones", "zeros"
+    "normal",
+    "uniform",
+    "positive",
+    "relu",
+    "sparse",
+    "outliers",
+    "wide",
+    "scaled",
+    "integers",
+    "ones",
+    "zeros",
 ]
 Cache = Literal["cold", "warm"]
 

@@ -2,11 +2,12 @@ import math
 
 import pytest
 import torch
-from fakes.dispatching_kernels import WITNESSES
 from fakes.examining import CPU, examine
+from fakes.witnesses import WITNESSES, WRONG_ON_SOME_OPERANDS
 
 from gemmeter.commands.check import trials
 from gemmeter.commands.check.regimes import regime_shapes
+from gemmeter.kernels.user.loader import UserKernel
 from gemmeter.measure import inputs
 from gemmeter.measure.verify import verify
 from gemmeter.records.check import Limits, Trial
@@ -35,14 +36,16 @@ def leaves_the_plain_path(kernel, trial):
 
 def is_wrong(kernel, trial):
     a, b = inputs.operands(trial, "cpu")
-    c = kernel(a, b)
+    kernel(a, b)
+    c = kernel(a, b.neg_())
     return not torch.equal(c, a @ b) and not verify(trial, a, b, c).ok
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kernel", WITNESSES, ids=lambda kernel: kernel.__name__)
 def test_a_mistake_in_one_path_is_reached(kernel):
-    every = trials.regime_trials("fp32", Limits(), CPU)
+    regimes, screened = trials.later_trials("fp32", UserKernel.of(kernel), CPU)
+    every = regimes + screened
     suspects = [trial for trial in every if leaves_the_plain_path(kernel, trial)]
     witness = WITNESSES[kernel]
 
@@ -51,6 +54,12 @@ def test_a_mistake_in_one_path_is_reached(kernel):
         return sum(abs(math.log(x / y)) for x, y in zip(sizes, witness, strict=True))
 
     assert any(is_wrong(kernel, trial) for trial in sorted(suspects, key=distance))
+
+
+@pytest.mark.parametrize("kernel", WRONG_ON_SOME_OPERANDS, ids=lambda kernel: kernel.__name__)
+def test_a_path_for_some_operands_is_reached(kernel):
+    [fault] = examine(kernel, regimes=0).faults
+    assert fault.kind == WRONG_ON_SOME_OPERANDS[kernel]
 
 
 @pytest.mark.slow
@@ -67,4 +76,4 @@ def test_a_fault_in_one_regime_is_reported_with_its_smallest_shape():
 
 def test_the_same_seed_gives_the_same_shapes_and_another_gives_others():
     first, again, other = (regime_shapes.__wrapped__(Limits(), False, seed) for seed in (0, 0, 1))
-    assert first == again and len(set(first) - set(other)) > 300
+    assert first == again and len(set(first) - set(other)) > 200

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -172,9 +173,9 @@ def test_what_the_machine_lacks_is_not_held_against_the_kernel():
 @pytest.mark.slow
 def test_every_trial_is_within_the_declared_limits(steps, square, max_size, device):
     limits = Limits(multiple_of=steps, square=square, max_size=max_size)
-    every = trials.make_trials("fp32", limits, device) + trials.regime_trials(
-        "fp32", limits, device
-    )
+    kernel = replace(UserKernel.of(RIGHT[0]), limits=limits)
+    regimes, screened = trials.later_trials("fp32", kernel, device)
+    every = trials.make_trials("fp32", limits, device) + regimes + screened
     assert every and not any(map(limits.refusal, every))
 
 

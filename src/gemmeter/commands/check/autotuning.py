@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -76,21 +76,34 @@ def compile_ahead(request: TrialRequest, watchdog: Watchdog) -> None:
     That is done on a second copy of the user's code, whose state is then of no account. An error
     is ignored, since the trial that meets it again reports it.
     """
+    device, threads = request.device, min(allowed_threads(), _MOST_THREADS)
+    builds: dict[Hashable, Future[None]] = {}
+    claim = backend_of(device.id).claim
+    with ThreadPoolExecutor(threads, initializer=claim, initargs=(device,)) as pool:
+
+        def on_launch(key: Hashable, build: Callable[[], None]) -> None:
+            if key not in builds:
+                builds[key] = pool.submit(build)
+
+        with suppress(KernelError, torch.OutOfMemoryError):
+            _rehearse(request, on_launch)
+        for _ in as_completed(builds.values()):
+            watchdog.restart()
+
+
+def _rehearse(
+    request: TrialRequest, on_launch: Callable[[Hashable, Callable[[], None]], None]
+) -> None:
     kernel, device = replace(request.kernel, copy=1), request.device
     configurations = Configurations(request.has_one_shape, is_rehearsal=True)
     every = [*request.trials, *request.regime_trials]
-    builds: dict[Hashable, Callable[[], None]] = {}
-    with suppress(KernelError, torch.OutOfMemoryError), configurations.imposed():
+    with configurations.imposed():
         kernel.load()
         deadline_s = time.monotonic() + _REHEARSAL_S
-        with compat.triton_launches_become(builds.setdefault):
+        with compat.triton_launches_become(on_launch):
             for trial in takewhile(lambda _: time.monotonic() < deadline_s, every):
                 formula = formula_for(trial, device, [kernel])
                 product, operands = kernel.prepare(trial, device), formula.operands("zeros")
                 call = formula.bind(product, operands, formula.output())
                 for _ in configurations.turns(trial):
                     call()
-    threads, claim = min(allowed_threads(), _MOST_THREADS), backend_of(device.id).claim
-    with ThreadPoolExecutor(threads, initializer=claim, initargs=(device,)) as pool:
-        for _ in as_completed([pool.submit(build) for build in builds.values()]):
-            watchdog.restart()

@@ -41,6 +41,8 @@ def headline(verdict: Verdict) -> str:
 
 def _coverage_line(coverage: Coverage) -> str:
     parts = [f"{coverage.passed} of {coverage.passed + coverage.failed} trials passed"]
+    if coverage.screened:
+        parts.append(f"{formatting.count(coverage.screened, 'more shape')} screened")
     if coverage.precision_bits and not coverage.failed:
         parts.append(f"{coverage.precision_bits:.1f} bits of precision")
     if coverage.repeatable is not None and not coverage.failed:

@@ -97,14 +97,15 @@ class GuardedKernel:
 
         Memory that the kernel has not set is poisoned, or zero if `unset` is 0. None leaves the
         kernel's own allocations alone. If `queued`, the operands arrive behind other work on the
-        GPU's current stream.
+        GPU's current stream. If B is given as A itself, the kernel gets one tensor as both.
         """
         self._fenced = self._fenced or [Fenced(x, POISON, self._around) for x in operands]
         out = self.out.tensor
         self.formula.reset(out, operands, poison=unset != 0)
         allocations = Allocations(out.device, out.numel(), unset or 0)
         watched = unset is not None and not compat.dispatch_modes_spoil_compiling()
-        threads, call = set(threading.enumerate()), self._bound()
+        threads = set(threading.enumerate())
+        call = self._bound(b_is_a=len(operands) > 1 and operands[1] is operands[0])
 
         self.watchdog.restart()
         if queued:
@@ -133,9 +134,11 @@ class GuardedKernel:
         made.symptom, made.message = self._symptom(made, allocations.fenced)
         return made
 
-    def _bound(self) -> Call:
-        operands = tuple(fenced.tensor for fenced in self._fenced)
-        return self.formula.bind(self._product, operands, self.out.tensor)
+    def _bound(self, b_is_a: bool = False) -> Call:
+        tensors = [fenced.tensor for fenced in self._fenced]
+        if b_is_a:
+            tensors[1] = tensors[0]
+        return self.formula.bind(self._product, tuple(tensors), self.out.tensor)
 
     def _verify(self, operands: Operands, c: Tensor) -> Accuracy:
         if self._verified_on is not operands:

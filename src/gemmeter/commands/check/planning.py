@@ -163,7 +163,9 @@ def trial_request(
     options: CheckOptions,
 ) -> TrialRequest:
     cases = [case for case in plan.cases if case.dtype == dtype and case.device == device.id]
-    first, regimes = list(dict.fromkeys(map(Trial.of, cases))), []
+    first = list(dict.fromkeys(map(Trial.of, cases)))
+    regimes: list[Trial] = []
+    screened: list[Trial] = []
     if found.failure:  # What it should compute is unknown, so it is only loaded once more.
         first = []
     elif not found.problem:
@@ -171,7 +173,7 @@ def trial_request(
         timed = [(case.m, case.n, case.k) for case in cases]
         made = trials.make_trials(dtype, kernel.limits, device, timed, fusions)
         first = list(dict.fromkeys([*made, *first]))
-        regimes = trials.regime_trials(dtype, kernel.limits, device, plan.seed, fusions)
+        regimes, screened = trials.later_trials(dtype, kernel, device, plan.seed, fusions)
     longest_s = max(CALL_LIMIT_S, plan.call_limit_s)
     if found.is_interpreted:
         longest_s = options.call_limit_s or _INTERPRETED_CALL_S
@@ -184,5 +186,6 @@ def trial_request(
         plan.seed,
         longest_call_s=longest_s,
         regime_trials=regimes,
+        screened_trials=screened,
         regime_limit_s=options.trial_time_s,
     )

@@ -5,6 +5,7 @@ import math
 import re
 import signal
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ LOADING_PATIENCE = 10
 """Importing a file may build a C++ extension, so it gets this many time-outs."""
 _WARNING_SHARE = 0.8
 """The stack is written shortly before the parent's time-out."""
+_ALARM_SLACK = 0.02
 _HINTS: dict[FaultKind, str] = {
     "illegal access": "An index is out of bounds, or a vector load is not aligned. On a GPU, "
     "`compute-sanitizer --target-processes all --report-api-errors no gemmeter check ...` "
@@ -38,6 +40,7 @@ class Watchdog:
     def __init__(self, path: Path, timeout_s: float) -> None:
         self.path, self.timeout_s = path, timeout_s
         self._descriptor: int | None = None
+        self._due_s = -math.inf
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -50,14 +53,19 @@ class Watchdog:
             finally:
                 faulthandler.cancel_dump_traceback_later()
                 faulthandler.disable()
-                self._descriptor = None
+                self._descriptor, self._due_s = None, -math.inf
 
     def restart(self, extra_s: float = 0.0) -> None:
         """Start the time-out anew for one more step."""
         mark(allow_s=extra_s)
-        if self._descriptor is not None:
+        overdue_s = _WARNING_SHARE * (self.timeout_s + extra_s)
+        due_s = time.monotonic() + overdue_s
+        # Setting the alarm starts a thread, which takes longer than screening a small shape.
+        if self._descriptor is not None and not math.isclose(
+            due_s, self._due_s, abs_tol=_ALARM_SLACK * overdue_s
+        ):
+            self._due_s = due_s
             self.path.write_bytes(b"")
-            overdue_s = _WARNING_SHARE * (self.timeout_s + extra_s)
             faulthandler.dump_traceback_later(overdue_s, file=self._descriptor)
 
     def last_seen(self, file: str) -> tuple[str, int | None]:
@@ -124,8 +132,10 @@ class TrialRequest:
     longest_call_s: float = CALL_LIMIT_S
     """A trial is left out if one call might take longer."""
     regime_trials: list[Trial] = field(default_factory=list)
-    """These follow if all of `trials` pass, until the kernel has taken `regime_limit_s` on them."""
+    """These follow if all of `trials` pass, and then those to be screened."""
+    screened_trials: list[Trial] = field(default_factory=list)
     regime_limit_s: float = math.inf
+    """Those two lists are cut short once the kernel's calls have taken this long on them."""
 
     @property
     def has_one_shape(self) -> bool:

@@ -197,6 +197,7 @@ def _recheck(request: TrialRequest, left_out: Container[Trial]) -> TrialRequest:
         request,
         trials=few,
         regime_trials=[],
+        screened_trials=[],
         seed=request.seed + 1,
         thorough=False,
         longest_call_s=math.inf,

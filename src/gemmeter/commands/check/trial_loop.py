@@ -5,7 +5,8 @@ import os
 import re
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from gemmeter.commands.check.diagnosis import diagnose, left_over
 from gemmeter.commands.check.guarded_call import GuardedCall, GuardedKernel, torch_threads
 from gemmeter.commands.check.inspection import is_triton
 from gemmeter.commands.check.request import LOADING_PATIENCE, TrialRequest, TrialResults, Watchdog
+from gemmeter.commands.check.screening import Screen
 from gemmeter.devices.backend import backend_of
 from gemmeter.formatting import count, listing
 from gemmeter.kernels.user.errors import KernelError
@@ -146,17 +148,61 @@ class _TrialLoop:
             self.results.notes.insert(0, note)
 
     def _try_regimes(self) -> Iterator[Trial | TrialResults]:
-        limit_s = self.request.regime_limit_s
-        deadline_s = self.kernel_s + limit_s
-        for trial in self.request.regime_trials:
+        deadline_s = self.kernel_s + self.request.regime_limit_s
+        for trial in self._affordable(self.request.regime_trials, deadline_s):
+            yield from self._try(trial, brief=True)
+        for trial in self._affordable(self.request.screened_trials, deadline_s):
+            yield from self._screen(trial)
+
+    def _affordable(self, listed: list[Trial], deadline_s: float) -> Iterator[Trial]:
+        """Yield the new trials for which there is time and memory, until one has failed."""
+        for trial in listed:
+            if self.failures:
+                return
             if trial in self.outcomes:
                 continue
             if self.kernel_s > deadline_s:
-                self.results.left_out[trial] = _OUT_OF_TIME.format(limit_s)
+                self.results.left_out[trial] = _OUT_OF_TIME.format(self.request.regime_limit_s)
             elif not self._leave_out_if_too_large(trial):
-                yield from self._try(trial, brief=True)
-            if self.failures:
-                return
+                yield trial
+
+    @cached_property
+    def _screener(self) -> Screen:
+        return Screen(self.kernel, self.device, self.request.dtype, self._seed())
+
+    def _screen(self, trial: Trial) -> Iterator[Trial | TrialResults]:
+        self.current = trial
+        yield trial
+        self.watchdog.restart()
+        try:
+            with self._threads_for(trial):
+                fault = self._screener.fault_at(trial, self.configurations.turns(trial))
+        except torch.OutOfMemoryError:
+            self.results.left_out[trial] = _NO_MEMORY
+            return
+        except Exception as error:  # noqa: BLE001 - any but the kernel's own is raised again.
+            fault = self._kernels_fault(error)
+        self.kernel_s += self._screener.took_s
+        if not fault:
+            self.results.coverage.screened += 1
+        # A whole trial tells more. If that passes, the fault depends on earlier calls or on chance.
+        elif not (yield from self._try(trial)):
+            fault.seen_at = fault.smallest = trial
+            if fault.kind == "wrong values":
+                fault.kind, fault.message = "varies", f"wrong in one call of three; {fault.message}"
+            self.outcomes[trial] = fault.kind
+            yield from self._record(trial, _Failure(fault))
+
+    def _threads_for(self, trial: Trial) -> AbstractContextManager[None]:
+        # On a busy CPU, threads that wait for each other would take most of a small trial.
+        return torch_threads(1 if trial.flops <= _ONE_THREAD_FLOPS else self.device.threads)
+
+    def _kernels_fault(self, error: Exception) -> Fault:
+        """Return the fault of a call that raised. An error that ends all trials is raised again."""
+        self._require_device()
+        if not isinstance(error, KernelError) or error.compiling:
+            raise error
+        return self.fault_from(error)
 
     def _note_configurations(self) -> None:
         used, unfit = self.configurations.used, set(self.configurations.unfit)
@@ -201,6 +247,10 @@ class _TrialLoop:
 
     def _try(self, trial: Trial, repeated: bool = False, brief: bool = False) -> Steps:
         failure = yield from self._attempt(trial, repeated, brief)
+        yield from self._record(trial, failure)
+        return failure
+
+    def _record(self, trial: Trial, failure: _Failure | None) -> Iterator[TrialResults]:
         coverage = self.results.coverage
         if self.outcomes.get(trial, "left out") is None:
             sizes = zip(coverage.longest or (1, 1, 1), (trial.m, trial.n, trial.k), strict=True)
@@ -217,24 +267,19 @@ class _TrialLoop:
             if symptom not in self.failures or is_clearer:
                 self.failures[symptom] = failure
         yield self.results
-        return failure
 
     def _attempt(self, trial: Trial, repeated: bool = False, brief: bool = False) -> Steps:
         self.current = trial
         yield trial
         try:
-            # On a busy CPU, threads that wait for each other would take most of a small trial.
-            with torch_threads(1 if trial.flops <= _ONE_THREAD_FLOPS else self.device.threads):
+            with self._threads_for(trial):
                 guarded = GuardedKernel(self.kernel, self.device, trial, self.watchdog)
                 call = self._repeat(guarded) if repeated else self._call_each_way(guarded, brief)
         except torch.OutOfMemoryError:
             self.results.left_out[trial] = _NO_MEMORY
             return None
-        except Exception as error:
-            self._require_device()
-            if not isinstance(error, KernelError) or error.compiling:
-                raise
-            failure = _Failure(self.fault_from(error))
+        except Exception as error:  # noqa: BLE001 - any but the kernel's own is raised again.
+            failure = _Failure(self._kernels_fault(error))
         else:
             if not call.symptom:
                 self.outcomes[trial] = None
@@ -247,13 +292,17 @@ class _TrialLoop:
         return failure
 
     def _call_each_way(self, guarded: GuardedKernel, brief: bool) -> GuardedCall:
-        """Call twice, and then once with each further configuration of an autotuner."""
+        """Call twice, then with each further configuration of an autotuner, and then as A A."""
         turns = self.configurations.turns(guarded.trial)
         next(turns)
         call = self._call_twice(guarded, brief)
         while not call.symptom and next(turns, None):
             call = guarded.call(call.operands)
             self.kernel_s += call.took_s
+        if not (call.symptom or brief) and trials.can_square(guarded.trial):
+            a, _, *terms = call.operands
+            call = guarded.call((a, a, *terms))
+            call.message += "; A and B were one tensor"
         return call
 
     def _call_twice(self, guarded: GuardedKernel, brief: bool) -> GuardedCall:
@@ -286,7 +335,8 @@ class _TrialLoop:
 
     def _look_for_races(self) -> Iterator[Trial | TrialResults]:
         """Repeat the largest trials, since a race shows only now and then, most on a full GPU."""
-        passed = [t for t in self.outcomes if t.inputs == "normal" and min(t.m, t.n) > 1]
+        tried = [trial for trial in self.request.trials if trial in self.outcomes]
+        passed = [t for t in tried if t.inputs == "normal" and min(t.m, t.n) > 1]
         medium = [trial for trial in passed if trial.flops <= _MEDIUM_FLOPS]
         chosen = [max(group, key=trials.rank) for group in (medium, passed) if group]
         # A small trial can be called a thousand times, by when a kernel may have changed its ways.

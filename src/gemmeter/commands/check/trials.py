@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import cycle, product
 
-from gemmeter.commands.check.regimes import Sizes, fitted, regime_shapes
+from gemmeter.commands.check.regimes import Sizes, fitted, regime_shapes, screened_shapes
 from gemmeter.devices.backend import backend_of
 from gemmeter.formatting import count
+from gemmeter.kernels.user.loader import UserKernel
+from gemmeter.kernels.user.numbers import numbers_in
 from gemmeter.kernels.user.source import amended, parse_settings
 from gemmeter.records.check import FaultKind, Limits, Trial
 from gemmeter.records.environment import Device
@@ -28,6 +30,8 @@ HARD_INPUTS: dict[Inputs, str] = {
     "wide": "spread over many orders of magnitude",
     "scaled": "A's columns scaled up as B's rows are scaled down",
     "relu": "half of A zero",
+    "sparse": "nearly all of A zero",
+    "outliers": "a few values far larger than the others",
     "integers": "small integers",
     "ones": "all ones",
     "zeros": "all zeros",
@@ -71,24 +75,31 @@ def make_trials(
     ]
 
 
-def regime_trials(
+def later_trials(
     dtype: DType,
-    limits: Limits,
+    kernel: UserKernel,
     device: Device,
     seed: int = 0,
     fusions: Sequence[Fused | None] = (None,),
-) -> list[Trial]:
-    """List the trials that follow. Each has the usual terms, and some have others as well."""
+) -> tuple[list[Trial], list[Trial]]:
+    """List the trials of the regimes, and those to be screened.
+
+    Each shape is tried with the usual terms, and some with others as well.
+    """
     usual, *special = fusions
     is_fast = device.is_gpu and backend_of(device.id).rough_flops_per_s(device) > _FAST_FLOPS_PER_S
+    settings = kernel.limits, is_fast, seed, bool(usual and usual.reference)
     others = cycle([*special, *[usual] * (2 * len(special) + 1)])
-    made = (
-        Trial(m=m, n=n, k=k, dtype=dtype, layout=layout, fused=fused)
-        for m, n, k in regime_shapes(limits, is_fast, seed, bool(usual and usual.reference))
-        for fused in (usual, next(others))
-        for layout in limits.layouts
-    )
-    return list(dict.fromkeys(made))
+
+    def trials(shapes: Iterable[Sizes]) -> list[Trial]:
+        return [
+            Trial(m=m, n=n, k=k, dtype=dtype, layout=layout, fused=fused)
+            for m, n, k in shapes
+            for fused in dict.fromkeys((usual, next(others)))
+            for layout in kernel.limits.layouts
+        ]
+
+    return trials(regime_shapes(*settings)), trials(screened_shapes(*settings, numbers_in(kernel)))
 
 
 def fusions_for(terms: Collection[str], timed: Fused | None, dtype: DType) -> list[Fused | None]:
@@ -100,6 +111,12 @@ def fusions_for(terms: Collection[str], timed: Fused | None, dtype: DType) -> li
         values = {"alpha": alpha, "beta": beta, "bias": (alpha, beta) != (1, 0)}
         made.append(Fused(**dict(base) | {term: values[term] for term in terms}))
     return [None if fused == PLAIN else fused for fused in dict.fromkeys([*made, base])]
+
+
+def can_square(trial: Trial) -> bool:
+    """Tell whether A can stand for B as well, which libraries take as a sign of symmetry."""
+    is_alike = trial.m == trial.n == trial.k and trial.layout in ("rr", "cc")
+    return is_alike and trial.inputs == "normal" and not (trial.fused and trial.fused.reference)
 
 
 def smaller_sizes(size: int, step: int) -> list[int]:

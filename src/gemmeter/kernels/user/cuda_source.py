@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +43,11 @@ class CudaKernel(NamedTuple):
 
 def declared_kernel(path: Path) -> CudaKernel:
     """Find the kernel named `matmul`, or else the file's only one."""
-    source = path.read_text(encoding="utf-8-sig", errors="replace")
+    return _declared_in(path.read_text(encoding="utf-8-sig", errors="replace"), path)
+
+
+@lru_cache(maxsize=8)
+def _declared_in(source: str, path: Path) -> CudaKernel:
     kernels = dict(_KERNEL.findall(_ATTRIBUTE.sub(" ", CUDA_COMMENT.sub(" ", source))))
     name = "matmul" if "matmul" in kernels or len(kernels) != 1 else next(iter(kernels))
     if name not in kernels:

@@ -1,0 +1,73 @@
+"""For each kernel with a mistake in one path, an MxNxK at which it is wrong.
+
+These stay out of the kernels' own files, whose numbers `check` reads.
+"""
+
+from fakes import dispatching_kernels as dispatching
+from fakes import library_kernels as library
+
+WITNESSES = {
+    dispatching.swizzle_assumes_whole_groups_of_tile_rows: (1152, 1152, 128),
+    dispatching.persistent_grid_stops_after_one_wave: (1536, 1536, 64),
+    dispatching.stream_k_loses_the_odd_step_of_its_last_wave: (768, 768, 1056),
+    dispatching.split_k_for_few_tiles_rounds_its_parts_down: (64, 64, 1040),
+    dispatching.direct_path_below_a_volume_forgets_a_half_vector: (200, 202, 200),
+    dispatching.six_row_microkernel_skips_a_lone_row_in_later_blocks: (517, 64, 300),
+    dispatching.packed_panel_is_not_advanced_past_the_first_block_of_columns: (96, 4200, 300),
+    dispatching.tiny_tile_has_the_wrong_stride_between_output_tiles: (8, 64, 32),
+    dispatching.store_takes_sixteen_rows_where_dispatch_asks_for_eight: (1752, 720, 584),
+    dispatching.tile_of_192_columns_has_a_bad_swizzle: (256, 576, 64),
+    dispatching.bucket_of_32_rows_uses_the_tile_of_16: (24, 4096, 512),
+    dispatching.table_entry_for_one_layer_has_too_many_splits: (16, 4096, 4096),
+    dispatching.gemv_keeps_x_in_a_shared_buffer_of_fixed_size: (1, 2048, 11008),
+    dispatching.column_gemv_reduces_by_halving_an_odd_count: (2048, 1, 100),
+    dispatching.pipeline_of_four_stages_drains_wrongly_when_k_is_shorter: (256, 256, 64),
+    dispatching.double_buffer_unrolled_by_two_drops_an_odd_step: (512, 512, 96),
+    dispatching.cluster_of_two_needs_an_even_count_of_tile_rows: (640, 1024, 512),
+    dispatching.strassen_halves_a_size_that_is_odd_one_level_down: (1026, 1026, 1026),
+    dispatching.gram_shortcut_mistakes_equal_sides_for_a_transpose: (96, 96, 2048),
+    dispatching.tall_path_confuses_the_leading_dimension_when_n_equals_k: (4096, 128, 128),
+    dispatching.swapping_operands_for_small_m_keeps_the_old_bounds: (40, 600, 600),
+    dispatching.rank_update_unrolls_k_up_to_four_and_misses_three: (300, 300, 3),
+    dispatching.two_pass_dot_has_room_for_128_partial_sums: (2, 2, 200_000),
+    dispatching.row_index_is_sixteen_bits_wide: (70_000, 8, 8),
+    dispatching.workspace_of_sixteen_megabytes_is_not_checked: (2100, 2100, 16),
+    dispatching.threads_share_rows_by_rounding_down: (250, 300, 300),
+    dispatching.vector_of_eight_is_allowed_by_an_alignment_test_for_four: (128, 128, 2052),
+    dispatching.large_products_quietly_use_half_precision: (2048, 2048, 2048),
+    dispatching.unrolled_case_for_four_by_four_has_a_slip: (4, 4, 4),
+    dispatching.plan_is_cached_by_n_and_k_but_holds_the_grid_for_m: (8, 640, 1024),
+    library.wide_cluster_drops_its_last_tiles: (48, 8320, 64),
+    library.swapped_operands_keep_eight_rows: (12, 1280, 4096),
+    library.ladder_cell_assumes_a_deeper_tile: (200, 9216, 192),
+    library.skinny_path_overflows_shared_memory: (4, 16, 8200),
+    library.vector_path_drops_a_partial_warp: (1, 64, 1000),
+    library.last_shard_is_added_twice: (32, 640, 2880),
+    library.large_mode_needs_pairs_of_tiles: (300, 2048, 2048),
+    library.one_entry_of_a_table_is_wrong: (16, 8192, 3584),
+    library.named_shape_has_its_own_kernel: (8, 2880, 512),
+    library.decomposed_k_takes_the_wrong_divisor: (16, 16, 2080),
+    library.direct_path_misses_a_corner: (51, 34, 40),
+    library.halved_panels_lose_a_term: (400, 64, 501),
+    library.vector_blocks_skip_a_full_last_one: (4096, 1, 33),
+    library.register_tile_of_five_is_missing: (11, 256, 64),
+    library.case_seven_launches_six: (7, 100, 512),
+    library.stream_k_skips_its_fixup: (1536, 1536, 512),
+    library.one_tile_width_is_wrong: (128, 14336, 128),
+    library.unrolled_stages_drop_a_lone_block: (64, 256, 1152),
+    library.swizzle_of_eight_has_too_few_columns: (256, 800, 32),
+    library.alignment_of_two_loads_four: (100, 66, 130),
+    library.short_last_group_repeats_tiles: (1100, 256, 32),
+    library.thin_last_wave_is_halved_wrongly: (1536, 1536, 64),
+    library.even_k_forgets_the_split: (16, 512, 1088),
+    library.rows_after_the_parallel_chunks_are_lost: (1100, 256, 128),
+    library.large_weights_are_packed_once: (8, 1024, 1024),
+    library.strassen_peels_k_only_with_another_size: (512, 512, 513),
+    library.tiny_product_unrolls_k_by_four: (5, 3, 6),
+}
+WRONG_ON_SOME_OPERANDS = {
+    library.outlier_columns_count_twice: "hard inputs",
+    library.sparse_path_closes_up_empty_rows: "hard inputs",
+    library.shared_memory_is_taken_for_a_gram_matrix: "transposed",
+}
+"""These choose by the operands' values or addresses. Each has the fault that it is to be given."""
