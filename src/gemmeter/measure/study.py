@@ -53,7 +53,8 @@ class Study:
         if runner:
             self.runner = runner
         if "resume" not in options.given:
-            store.require_free(options.out, options.overwrite)
+            can_resume = "resume" in options.declared and self._command == _RESUMED_BY.get(kind)
+            store.require_free(options.out, options.overwrite, can_resume)
         file = options.shapes_file if isinstance(options, Request) else None
         for remark in file.remarks if file and options.progress else ():
             say(remark)

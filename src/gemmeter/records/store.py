@@ -51,7 +51,7 @@ class History(Record):
     """For each file that would not open, a message that names it and says why."""
 
 
-def require_free(out: Path | None, overwrite: bool = False) -> None:
+def require_free(out: Path | None, overwrite: bool = False, can_resume: bool = False) -> None:
     """Refuse an output that cannot be written, or that would replace something unasked."""
     if out is None:
         try:
@@ -61,9 +61,9 @@ def require_free(out: Path | None, overwrite: bool = False) -> None:
         return
     require_writable(out)
     if not overwrite and out.exists() and out.stat().st_size:
+        resume = " finish it with --resume," * can_resume
         raise InputError(
-            f"{out} already exists: choose another name, finish it with --resume, or replace it "
-            "with --overwrite"
+            f"{out} already exists: choose another name,{resume} or replace it with --overwrite"
         )
 
 

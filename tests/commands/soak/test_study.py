@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from pathlib import Path
 
 import pytest
 from fakes.cli import gemmeter as cli
@@ -8,8 +9,10 @@ from fakes.simulated_orin import THROTTLED, SimulatedOrin, true_power_w
 
 import gemmeter
 from gemmeter.commands.soak import log
+from gemmeter.commands.soak.view import view
 from gemmeter.measure import sensing
 from gemmeter.records import store
+from gemmeter.render.terminal import as_text
 
 SMALL = ("--device", "cpu", "--sizes", "96")
 
@@ -144,6 +147,18 @@ def test_bad_options_are_refused(orin, monkeypatch, arguments, cause):
     outcome = cli("soak", *arguments)
     assert outcome.code == 2
     assert cause in outcome.err
+
+
+@pytest.mark.parametrize(("command", "can_resume"), [("soak", False), ("run", True)])
+def test_only_a_command_that_can_resume_advises_it(tmp_path, command, can_resume):
+    (tmp_path / "taken.json").write_text("mine")
+    outcome = cli(command, *SMALL, "--out", tmp_path / "taken.json")
+    assert (outcome.code, "--resume" in outcome.err) == (2, can_resume)
+
+
+def test_a_soak_of_a_gpu_ends_with_the_verdict_on_it():
+    run = gemmeter.open_run(Path(__file__).parents[3] / "results/soak.json")
+    assert "Normal: this NVIDIA" in as_text(view(run))
 
 
 @pytest.mark.slow

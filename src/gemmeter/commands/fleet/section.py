@@ -74,7 +74,8 @@ def _outliers_named(ranking: Ranking) -> Iterator[str]:
 def _kind_of_trouble(device: RankedDevice) -> str:
     if device.verdict not in ("slow", "unhealthy"):
         return findings.trouble(device).capitalize()
-    return f"{device.verdict.capitalize()} ({findings.cause_name(device)})"
+    cause = "cause unknown" if device.cause == "unknown" else device.cause
+    return f"{device.verdict.capitalize()} ({cause})"
 
 
 def _outliers_figure(ranking: Ranking) -> Figure:

@@ -104,7 +104,7 @@ def _findings(
 
 def _own_findings(run: Run) -> list[str]:
     """The verdict on a GPU comes first, unless it is undecided or a wrong row is worse news."""
-    if run.kind != "run" or not any(row.on_gpu for row in run.results):
+    if run.kind not in ("run", "soak") or not any(row.on_gpu for row in run.results):
         return findings(run)
     card = assess(run)
     if card.verdict == "cannot tell" or (card.verdict == "normal" and _has_faults(run)):

@@ -39,13 +39,9 @@ def trouble(device: RankedDevice) -> str:
 
 
 def explanation(device: RankedDevice) -> str:
-    if device.verdict not in ("slow", "unhealthy"):
+    if device.verdict not in ("slow", "unhealthy") or device.cause == "unknown":
         return device.evidence or ""
-    return f"{cause_name(device)}: {device.evidence}"
-
-
-def cause_name(device: RankedDevice) -> str:
-    return "cause unknown" if device.cause == "unknown" else str(device.cause)
+    return f"{device.cause}: {device.evidence}"
 
 
 def remarks(ranking: Ranking) -> list[str]:
