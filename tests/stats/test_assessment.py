@@ -264,11 +264,17 @@ def test_a_link_is_judged_by_its_lanes_and_its_copies(real, name, link, copies_g
 
 
 @pytest.mark.parametrize(
-    ("share", "expected"),
-    [(0.87, ("normal", None)), (0.5, ("cannot tell", None)), (0.3, ("slow", "slow memory"))],
+    ("name", "share", "expected"),
+    [
+        (UNKNOWN, 0.87, ("normal", None)),
+        (UNKNOWN, 0.5, ("cannot tell", None)),
+        (UNKNOWN, 0.3, ("slow", "slow memory")),
+        (None, 0.87, ("normal", None)),
+        (None, 0.7, ("slow", "slow memory")),
+    ],
 )
-def test_memory_is_held_to_its_peak(real, share, expected):
-    run = copy_of(real, name=UNKNOWN)
+def test_memory_is_held_to_its_peak(real, name, share, expected):
+    run = copy_of(real, name=name)
     device = run.environment.devices["cuda:0"]
     case = quick_plan(device).cases[0]
     time_s = (case.operand_bytes + case.result_bytes) / (share * device.peak_bandwidth_gb_s * 1e9)

@@ -40,7 +40,8 @@ _OF_PEAK = _Band(0.35, 0.80)
 _OF_GEFORCE_PEAK = _Band(0.35, 0.88)
 # In fp32, healthy cards reach anything from half of their peak to all of it.
 _LEAST_OF_FP32_PEAK = 0.45
-_OF_BANDWIDTH = _Band(0.40, 0.65)
+# An H200 reaches 88% of its memory's peak, and the other models in our own table are like it.
+_OF_BANDWIDTH, _OF_KNOWN_BANDWIDTH = _Band(0.40, 0.65), _Band(0.72, 0.81)
 
 
 class SpeedCheck(Record):
@@ -95,9 +96,8 @@ def check_speeds(
     streamed = [each for each in speeds if each.regime == "memory"]
     if streamed and device.peak_bandwidth_gb_s and all(c.regime != "memory" for c in checks):
         best = max(streamed, key=_measured)
-        checks.append(
-            _check(best, "peak", _measured(best) / device.peak_bandwidth_gb_s, _OF_BANDWIDTH)
-        )
+        band = _OF_KNOWN_BANDWIDTH if own_standard(device) else _OF_BANDWIDTH
+        checks.append(_check(best, "peak", _measured(best) / device.peak_bandwidth_gb_s, band))
     return checks
 
 

@@ -387,9 +387,14 @@ def test_no_gpu_of_a_fleet_that_all_lost_a_tenth_under_load_is_ok(hotter_c, trus
 
 @pytest.mark.parametrize("model", [{}, {"name": "A card with no standard"}])
 def test_a_few_peers_that_cannot_name_a_trailing_gpu_do_not_clear_it_either(model):
-    runs = [gpu_run(number, 1 if number else 0.935, **model) for number in range(4)]
+    runs = [gpu_run(number, 1 if number else 0.93, **model) for number in range(4)]
     ranking = rank(runs, trust_peers=True)
     assert [device.verdict for device in ranking.devices] == ["ok", "ok", "ok", "unranked"]
+
+
+def test_a_gpu_well_below_its_model_is_not_cleared_by_peers_that_are_a_little_low(real):
+    runs = [like_real(real, number, 0.965 if number else 0.915) for number in range(4)]
+    assert [device.verdict for device in rank(runs).devices] == ["ok", "ok", "ok", "unranked"]
 
 
 def test_a_gpu_on_the_edge_of_throttling_is_not_ok_at_any_speed():

@@ -54,7 +54,8 @@ def judge(
         elif all_shared:
             entry.verdict, entry.evidence = "unranked", "other programs were on it and its peers"
         if entry.verdict != "slow" and not (all_shared and device.is_shared):
-            own_verdicts.judge(entry, device, bool(parts), tests.trails(position))
+            trails = tests.trails(position, device.alone.lowest)
+            own_verdicts.judge(entry, device, bool(parts), trails)
         _judge_results(entry, device)
     return group, ranked
 

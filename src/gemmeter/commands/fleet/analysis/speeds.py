@@ -19,14 +19,17 @@ from gemmeter.commands.fleet.analysis.outliers import (
 )
 from gemmeter.commands.fleet.analysis.summary import Summary, Work
 from gemmeter.commands.fleet.ranking import Group, RankedDevice
+from gemmeter.stats.expectations import SpeedCheck
 
 # These are the chances of any false alarm in a healthy fleet, from the test of the whole plan, of
 # each kind of work, and of each kernel and size. The closer look at suspects adds some more.
 FALSE_ALARM_OVERALL = 0.01
 FALSE_ALARM_BY_WORK = 0.004
 FALSE_ALARM_BY_SLICE = 0.001
-# This is the chance, for each kind of work, that a healthy fleet has a device in doubt.
-FALSE_DOUBT = 0.008
+# This is the most often that a healthy fleet may have a device in doubt, though none is named.
+FALSE_DOUBT = 0.025
+# Healthy cards as a whole may fall this far short of gemmeter's table, as with other software.
+TABLE_OFFSET = 0.015
 
 WHOLE_PLAN = "the whole plan"
 
@@ -60,6 +63,8 @@ class SpeedTests:
             label: self._test(each, FALSE_ALARM_BY_SLICE / len(scores.by_slice))
             for label, each in scores.by_slice.items()
         }
+        self._doubted_from = -float(ndtri(FALSE_DOUBT / fleet_size / max(len(self._by_work), 1)))
+        """This is in standard deviations."""
         self._overall = None
         if self._by_work:
             every = np.array([test.deviations for test in self._by_work.values()])
@@ -86,11 +91,14 @@ class SpeedTests:
         parts = ((work, float(test.deviations[position])) for work, test in self._by_work.items())
         return {work: part for work, part in parts if math.isfinite(part)}
 
-    def trails(self, position: int) -> bool:
-        """Tell whether a device is far enough behind to doubt it, if not to name it."""
-        deviations = -float(ndtri(FALSE_DOUBT / self._fleet_size))
+    def trails(self, position: int, lowest: SpeedCheck | None) -> bool:
+        """Tell whether a device is so far behind its peers or its model that it is in doubt."""
+        most_short = self._doubted_from * USUAL_SPREAD + TABLE_OFFSET
+        if lowest and lowest.basis == "own" and 1 - lowest.share > max(self.least, most_short):
+            return True
         return any(
-            test.deviations[position] < -max(self.least, deviations * test.healthy.deviation)
+            test.deviations[position]
+            < -max(self.least, self._doubted_from * test.healthy.deviation)
             for test in self._by_work.values()
         )
 
