@@ -8,12 +8,14 @@ from fakes.fleet import ail, gpu_run, healthy_runs, like_real, save
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gemmeter.commands.fleet import node_job
 from gemmeter.commands.fleet.analysis import findings
 from gemmeter.commands.fleet.analysis.groups import rank_summaries
 from gemmeter.commands.fleet.analysis.outliers import find_healthy
 from gemmeter.commands.fleet.analysis.summary import summarise
 from gemmeter.fleet import rank as rank_folders
 from gemmeter.records.errors import Exit, InputError
+from gemmeter.records.result import SHARED_OUT
 from gemmeter.records.runfile import read_run
 from gemmeter.stats.joules import scaled
 
@@ -433,6 +435,16 @@ def test_a_fleet_that_was_busy_throughout_is_said_to_have_been():
     assert ranking.exit_status == Exit.CANNOT_TELL
     (remark,) = findings.remarks(ranking)
     assert remark.startswith("Other programs were on 4 devices")
+
+
+@pytest.mark.parametrize("untimed", [1, 4])
+def test_a_gpu_that_another_program_kept_from_being_timed_is_not_judged(untimed):
+    runs = healthy_runs(4)
+    for row in runs[0].results[:untimed]:
+        row.status, row.reason = "skipped", SHARED_OUT
+    last = rank(runs).devices[-1]
+    assert (last.name, last.verdict, last.shared) == ("gpu000 GPU 0", "unranked", True)
+    assert node_job._fault_of(runs[0]) == SHARED_OUT
 
 
 def test_different_plans_are_compared_on_the_rows_that_they_share():

@@ -20,6 +20,7 @@ from gemmeter.measure.study import Study
 from gemmeter.measure.worker import Worker, WorkerError
 from gemmeter.records.errors import Exit, InputError
 from gemmeter.records.fleet import FleetMember
+from gemmeter.records.result import SHARED_OUT
 from gemmeter.records.run import Run
 
 MASK = "CUDA_VISIBLE_DEVICES"
@@ -143,6 +144,8 @@ def _fault_of(run: Run) -> str | None:
     """Say why the job needs repeating. A wrong row is no reason, since a repeat could hide it."""
     if failed := [row for row in run.results if row.status == "failed"]:
         return f"{formatting.count(len(failed), 'row')} failed: {failed[0].reason}"
+    if any(row.reason == SHARED_OUT for row in run.results):
+        return SHARED_OUT
     if all(row.status == "skipped" for row in run.results):
         return f"every row was skipped: {run.results[0].reason}"
     return None
