@@ -154,8 +154,8 @@ def from_real_runs(files: list[Path], fleets: int) -> dict[str, dict[str, object
             "false_alarms": {size: seen[Exit.BAD_VERDICT] for size, seen in statuses.items()},
             "cannot_tell": {size: seen[Exit.CANNOT_TELL] for size, seen in statuses.items()},
         },
-        "sick fleets": named,
-        "sick and called ok": passed,
+        "sick fleets": dict(named),
+        "sick and called ok": dict(passed),
     }
 
 
