@@ -39,6 +39,7 @@ def test_arguments_are_bound_in_any_order_or_case_and_by_keyword(roles, position
         ("x, w, b", {"x": "a", "w": "b", "b": "bias"}),
         ("a, b, c, d", {"a": "a", "b": "b", "c": "c", "d": "out"}),
         ("a, b, n=4, beta=0", {"a": "a", "b": "b", "n": 4, "beta": -2}),
+        ("a, b, stride_am, stride_bk", {"a": "a", "b": "b", "stride_am": 5, "stride_bk": 1}),
         ("a, b, c=None", {"a": "a", "b": "b", "c": None}),
         ("*args", {"args": ("a", "b")}),
     ],

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gemmeter.kernels.user import loader
 from gemmeter.kernels.user.cuda import impossible_launch
+from gemmeter.kernels.user.cuda_source import declared_kernel
 from gemmeter.kernels.user.errors import KernelError
 from gemmeter.kernels.user.nvrtc import compile_file
 from gemmeter.kernels.user.pickling import load_function
@@ -168,6 +169,29 @@ def test_the_usual_includes_and_a_header_beside_the_file_are_found(saved, nvrtc)
     headers = ("<cuda_runtime.h>", "<cstdint>", "<stdio.h>", "<cmath>", '"sizes.h"')
     source = "".join(f"#include {header}\n" for header in headers) + NAIVE
     assert compile_file(saved("k.cu", source), HOPPER).code
+
+
+TEMPLATE = """
+#include <algorithm>
+#include <cublas_v2.h>
+constexpr int ROWS = 8;
+template <const int ROWS, int COLUMNS, int STEP = 1>
+__global__ void __launch_bounds__((ROWS * COLUMNS) / (STEP * STEP), 1)
+    sgemm(int M, int N, int K, const float* A, const float* B, float* C) {
+  const uint place = threadIdx.x;
+  C[place] = A[place] * B[place];
+}
+__device__ dim3 matmul_block() { return dim3(ROWS * COLUMNS); }
+__device__ dim3 matmul_grid(int m, int n, int k) { return dim3(1); }
+"""
+
+
+def test_a_template_takes_the_files_constants_and_params(saved, nvrtc):
+    file = saved("k.cu", TEMPLATE)
+    code = compile_file(file, HOPPER, (("COLUMNS", "4"),))
+    assert b"sgemmILi8ELi4ELi1EE" in code.symbol_mapping[declared_kernel(Path(file)).name]
+    with pytest.raises(InputError, match="constant or type under each parameter"):
+        compile_file(saved("bare.cu", TEMPLATE.replace("ROWS * COLUMNS);", "32);")), HOPPER)
 
 
 def test_host_code_can_stay_in_the_file_behind_a_guard(saved, nvrtc):

@@ -12,7 +12,8 @@ from gemmeter.records.errors import InputError
 from gemmeter.records.problem import PLAIN, Problem
 
 ARRAYS = ("a", "b", "out", "c", "bias")
-SIZES = ("m", "n", "k", "lda", "ldb", "ldc")
+_STRIDES = tuple(f"stride_{sides}" for sides in ("am", "ak", "bk", "bn", "cm", "cn"))
+SIZES = ("m", "n", "k", "lda", "ldb", "ldc", *_STRIDES)
 TERMS = ("alpha", "beta", "bias")
 _OUTPUT_WORDS = {"c", "d", "o", "r", "y", "z", "out", "output", "res", "result", "dst", "dest"}
 _EXAMPLES = "(a, b), (a, b, out) or (M, N, K, alpha, A, B, beta, C, bias), in any order or case"
@@ -41,13 +42,12 @@ def scalars(problem: Problem) -> dict[str, float]:
     """Give the value of every role that is not an array."""
     m, n, k, fused = problem.m, problem.n, problem.k, problem.fused or PLAIN
     number = int if problem.dtype == "int8" else float
-    leading = {
-        "lda": k if problem.layout[0] == "r" else m,
-        "ldb": n if problem.layout[1] == "r" else k,
-        "ldc": n,
-    }
+    of_a = (k, 1) if problem.layout[0] == "r" else (1, m)
+    of_b = (n, 1) if problem.layout[1] == "r" else (1, k)
+    leading = {"lda": max(of_a), "ldb": max(of_b), "ldc": n}
+    strides = dict(zip(_STRIDES, (*of_a, *of_b, n, 1), strict=True))
     factors = {"alpha": number(fused.alpha), "beta": number(fused.beta)}
-    return {"m": m, "n": n, "k": k, **leading, **factors}
+    return {"m": m, "n": n, "k": k, **leading, **strides, **factors}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from gemmeter.records.problem import STORAGE, DType
 CUDA_SIGNATURE = "__global__ void matmul(const T* a, const T* b, T* c, int m, int n, int k)"
 CUDA_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _ATTRIBUTE = re.compile(r"\b(?!__global__)__\w+__\s*\((?:[^()]|\([^()]*\))*\)")
-_KERNEL = re.compile(r"__global__[^;{(]*?\b(\w+)\s*\(([^)]*)\)")
+_KERNEL = re.compile(r"(?:template\s*<([^<>]*)>[\w\s]*?)?__global__[^;{(]*?\b(\w+)\s*\(([^)]*)\)")
 # These are the C++ spellings of each of PyTorch's types. Messages use the first.
 _CUDA_TYPES = {
     "float64": ("double",),
@@ -35,6 +35,7 @@ _POINTERS = {
 
 class CudaKernel(NamedTuple):
     name: str
+    """Its name in C++, which for a template includes the arguments."""
     roles: tuple[str, ...]
     """What each argument is for, in order."""
     dtypes: tuple[DType, ...]
@@ -48,11 +49,13 @@ def declared_kernel(path: Path) -> CudaKernel:
 
 @lru_cache(maxsize=8)
 def _declared_in(source: str, path: Path) -> CudaKernel:
-    kernels = dict(_KERNEL.findall(_ATTRIBUTE.sub(" ", CUDA_COMMENT.sub(" ", source))))
+    declared = _KERNEL.findall(_ATTRIBUTE.sub(" ", CUDA_COMMENT.sub(" ", source)))
+    kernels = {name: (template, arguments) for template, name, arguments in declared}
     name = "matmul" if "matmul" in kernels or len(kernels) != 1 else next(iter(kernels))
     if name not in kernels:
         raise InputError(f"{path} has no kernel `{CUDA_SIGNATURE}`")
-    texts = [text.partition("=")[0].strip() for text in kernels[name].split(",")]
+    template, arguments = kernels[name]
+    texts = [text.partition("=")[0].strip() for text in arguments.split(",")]
     names = [_name(text) or str(place) for place, text in enumerate(texts)]
     pointers = {name: text for name, text in zip(names, texts, strict=True) if "*" in text}
     numbers = [name for name in names if name not in pointers]
@@ -71,7 +74,10 @@ def _declared_in(source: str, path: Path) -> CudaKernel:
             "and may also take alpha, beta, bias, lda, ldb and ldc"
         )
     declarations = [texts[roles.index(role)] for role in ("a", "b", output)]
-    return CudaKernel(name, tuple(roles), _dtypes(declarations, f"{path}: {name}"))
+    # A template's parameters that have no default take the file's constants of the same names.
+    given = ", ".join(_name(text) or "" for text in template.split(",") if "=" not in text)
+    instance = f"{name}<{given}>" if template else name
+    return CudaKernel(instance, tuple(roles), _dtypes(declarations, f"{path}: {name}"))
 
 
 def _name(declaration: str) -> str | None:
@@ -100,5 +106,9 @@ def with_constants(source: str, constants: Mapping[str, str], file: str) -> str:
         if not changes:
             if not re.search(rf"\b{name}\b", CUDA_COMMENT.sub(" ", source)):
                 raise InputError(f"--param {name}: {file} has no such macro or constant")
-            defined += f"#define {name} {value}\n"
+            is_parameter = re.search(rf"template\s*<[^<>]*\b{name}\b", source)
+            line = (
+                f"constexpr auto {name} = {value};" if is_parameter else f"#define {name} {value}"
+            )
+            defined += f"{line}\n"
     return f"{defined}#line 1\n{source}" if defined else source

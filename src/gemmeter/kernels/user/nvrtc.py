@@ -44,18 +44,20 @@ extern "C" __global__ void gemmeter_launch(long long* launch, double* values, in
 """
 _CONVENTION = (
     f"A CUDA file defines `{CUDA_SIGNATURE}`, `__device__ dim3 matmul_block()` "
-    "and `__device__ dim3 matmul_grid(int m, int n, int k)`"
+    "and `__device__ dim3 matmul_grid(int m, int n, int k)`. For a template, it also defines a "
+    "constant or type under each parameter's name"
 )
 
-# NVRTC has no C library headers. Of these, device code needs only the integer types:
+# NVRTC has none of the host's headers. Of those, device code needs only the integer types:
 # printf, assert and the mathematical functions are built in.
+_HOST_HEADER = re.compile(r"#[ \t]*include[ \t]*<(\w+(?:\.h)?)>")
 _C_HEADERS = ("assert", "math", "stddef", "stdint", "stdio", "stdlib")
 _INTEGERS = "".join(
     f"typedef signed {name} int{bits}_t; typedef unsigned {name} uint{bits}_t;\n"
     for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
 )
 _C_LIBRARY = f"""#pragma once
-{_INTEGERS}typedef unsigned long long uintptr_t;
+{_INTEGERS}typedef unsigned long long uintptr_t; typedef unsigned uint;
 namespace std {{ {_INTEGERS} using ::size_t; }}
 """
 _ERROR = re.compile(r"^(.+?)\((\d+)\): (?:catastrophic )?error(?: #\S+)?: (.*)$", re.M)
@@ -82,9 +84,9 @@ def compile_file(
     source += f"\n{_FOOTER.replace('KERNEL', kernel)}"
     major, minor = capability
     with tempfile.TemporaryDirectory() as c_library:
-        for header in _C_HEADERS:
-            for name in (f"{header}.h", f"c{header}"):
-                Path(c_library, name).write_text(_C_LIBRARY)
+        usual = (name for header in _C_HEADERS for name in (f"{header}.h", f"c{header}"))
+        for name in (*usual, *_HOST_HEADER.findall(source)):
+            Path(c_library, name).write_text(_C_LIBRARY)
         options = ProgramOptions(
             name=file,
             # The suffix unlocks the instructions of this GPU alone, such as wgmma.
