@@ -29,6 +29,7 @@ def read(tmp_path):
     ("header", "row", "expected"),
     [
         ("a_t,b_t", "1,0", ShapeRow(3, 2, 5, layout="rc")),
+        ("a_t,b_t", "1.0,0.0", ShapeRow(3, 2, 5, layout="rc")),
         ("layout,precision", "TN,half", ShapeRow(3, 2, 5, layout="rc", dtype="fp16")),
         ("ta,tb,type", "false,true,hss", ShapeRow(3, 2, 5, layout="cr", dtype="fp16-fp32")),
         ("B,in_type,calls", "8,fp8e4m3,7", ShapeRow(2, 3, 5, 8, dtype="fp8", times=7)),

@@ -69,8 +69,8 @@ def reference_shape(
     return tuple(_Moving(problem, bounds=False).run(function, operands, {}).shape)
 
 
-def products_in(function: Function, operands: Sequence[Tensor]) -> list[Shape]:
-    """List the matrix products that a function computes."""
+def products_in(function: Function, operands: Sequence[Tensor]) -> tuple[list[Shape], Any]:
+    """List the matrix products that a function computes, and return its result too."""
     shapes = []
 
     class Listing(compat.TorchDispatchMode):
@@ -82,8 +82,7 @@ def products_in(function: Function, operands: Sequence[Tensor]) -> list[Shape]:
             return func(*args, **(kwargs or {}))
 
     with torch.no_grad(), Listing():
-        function(*operands)
-    return shapes
+        return shapes, function(*operands)
 
 
 class _MoreThanAProduct(Exception):

@@ -59,8 +59,8 @@ _TYPE_PATTERNS: dict[DType, str] = {
 }
 _LIKE_A_TYPE = re.compile(r"(u?int|b?float|[bt]?fp?|[su])(4|8|16|32|64)(e\dm\d\w*)?|half|e\dm\d")
 _TRANSPOSED = {
-    **dict.fromkeys(("t", "1", "true", "yes", "cublas_op_t", "hipblas_op_t"), True),
-    **dict.fromkeys(("n", "0", "false", "no", "cublas_op_n", "hipblas_op_n"), False),
+    **dict.fromkeys(("t", "1", "1.0", "true", "yes", "cublas_op_t", "hipblas_op_t"), True),
+    **dict.fromkeys(("n", "0", "0.0", "false", "no", "cublas_op_n", "hipblas_op_n"), False),
 }
 _TRANSPOSES = re.compile("[nt]{2}")
 _ORDER = re.compile(r"(r(?:ow)?|c(?:ol(?:umn)?)?)(?:[-_ ]?major)?")

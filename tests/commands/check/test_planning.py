@@ -110,6 +110,13 @@ def test_a_kernelbench_file_is_checked_as_it_stands(x, code):
     assert alone.code == 2 and "--reference" in alone.err
 
 
+def test_a_model_whose_result_needs_no_product_is_pointed_out():
+    model = MODEL.format(name="Model", x="0 * x").replace("return ", "return 0 * ")
+    Path("flat.py").write_text(f"{model}{INPUTS}class ModelNew(Model): pass\n")
+    [note] = gemmeter.check("flat.py", speed=False, device="cpu").verdict.notes
+    assert "without computing any product" in note
+
+
 def test_a_numpy_function_gets_arrays_and_may_return_doubles():
     def by_rows(a, b):
         c = np.zeros((len(a), b.shape[1]))

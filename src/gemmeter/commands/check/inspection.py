@@ -87,14 +87,23 @@ def _with_model(found: Inspection, source: UserKernel, device: Device) -> Inspec
         dtype = _dtype_of(tensors)
         unit = Problem(m=1, n=1, k=1, dtype=dtype)
         model = kernelbench.on_tensors(source.model(unit, device.id), source.task)
-        shapes = products_in(model, [kernelbench.placed(x, dtype, device.id) for x in tensors])
+        shapes, result = products_in(
+            model, [kernelbench.placed(x, dtype, device.id) for x in tensors]
+        )
     if not shapes:
         raise InputError(f"{source.name} computes no matrix product")
     largest = max(shapes, key=lambda shape: shape.flops)
     problem = Problem(**dict(largest), dtype=dtype, fused=Fused(reference=source.function_name))
-    notes = [f"The model has {len(shapes)} products. Its shape and TFLOP/s are the largest one's."]
+    notes = []
+    if len(shapes) > 1:
+        notes.append(f"The model has {len(shapes)} products. Its shape and rate are the largest's.")
+    if isinstance(result, Tensor) and result.numel() > 1 and (result == result.flatten()[0]).all():
+        notes.append(
+            "Every entry of the model's result is the same, so a kernel can be right without "
+            "computing any product."
+        )
     rival = ReferenceRival.running(Reference(source, problem=problem))
-    return replace(found, rival=rival, notes=tuple(notes * (len(shapes) > 1)))
+    return replace(found, rival=rival, notes=tuple(notes))
 
 
 def _dtype_of(tensors: list[Tensor]) -> DType:

@@ -115,7 +115,10 @@ def transposed(failed: FailedResult) -> Cause | None:
     }
     if m == n == k:
         guesses["the result is B times A, not A times B"] = b @ a
-    hint = "In a row-major matrix, entry (i, j) is at i * columns + j."
+    hint = (
+        "In a row-major matrix, entry (i, j) is at i * columns + j. If a transpose is meant, as in "
+        "x @ w.T, say so with --reference."
+    )
     text = failed.first_explanation(guesses)
     return Cause("transposed", text, hint) if text else None
 

@@ -24,7 +24,7 @@ def report_blocks(run: Run) -> Iterator[Block]:
         yield " ".join([f"{findings.subject(profile)}.", *coverage(profile), *profile.assumptions])
         if figures.time_s:
             yield Figure("Share of a pass", {"": _shares_chart(profile, figures)})
-        yield shares_table(profile, figures, None, MOST_LAYERS)
+        yield shares_table(run, figures, None, MOST_LAYERS)
         yield changes_table(profile, figures)
         yield Findings(findings.findings(profile, figures))
 

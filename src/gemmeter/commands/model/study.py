@@ -60,16 +60,21 @@ def lister(options: ModelOptions) -> Callable[[], ModelProfile]:
         source = read_recording(user_path(source)) or source
     if isinstance(source, str | os.PathLike | Mapping):
         return _tracer(source, next(iter(options.dtypes), None), options)
+    profile = source if isinstance(source, ModelProfile) else _captured(source)
+    if names := options.given.keys() & PassOptions.declared.keys():
+        raise InputError(f"{min(names)} applies to a configuration, not to products already listed")
+    return profile.model_copy
+
+
+def _captured(source: object) -> ModelProfile:
     from gemmeter.commands.model.capture import Capture
 
-    if not isinstance(source, Capture | ModelProfile):
+    if not isinstance(source, Capture):
         raise InputError(
             f"a {type(source).__name__} is no configuration: give a path, a hub id, "
             "a dict such as model.config.to_dict(), or what gemmeter.capture() saw"
         )
-    if names := options.given.keys() & PassOptions.declared.keys():
-        raise InputError(f"{min(names)} applies to a configuration, not to products already listed")
-    return source.profile if isinstance(source, Capture) else source.model_copy
+    return source.profile()
 
 
 def _tracer(

@@ -34,7 +34,7 @@ def view(run: Run) -> Iterator[Block]:
     yield " ".join(coverage(run.model))
     yield f"{device_name(run)}: {run.plan.cache} cache, each product timed alone"
     figures = breakdown(run)
-    yield shares_table(run.model, figures, MOST_SHAPES, most_layers=1)
+    yield shares_table(run, figures, MOST_SHAPES, most_layers=1)
     yield changes_table(run.model, figures)
     yield from skip_reasons(run)
     yield Bullets("Notes", [*run.model.assumptions, *findings.unknown_bounds(run)])
@@ -68,9 +68,10 @@ def label(share: Share, profile: ModelProfile) -> str:
     return shape if dtype == profile.dtype else f"{shape} {dtype}"
 
 
-def shares_table(
-    profile: ModelProfile, figures: Breakdown, most_shapes: int | None, most_layers: int
-) -> Table:
+def shares_table(run: Run, figures: Breakdown, most_shapes: int | None, most_layers: int) -> Table:
+    assert run.model
+    profile, (unit, scale) = run.model, formatting.rate_unit(run.plan.on_gpu)
+
     def layers(share: Share) -> str:
         more = len(share.product.layers) - most_layers
         return ", ".join(share.product.layers[:most_layers]) + (f" +{more}" if more > 0 else "")
@@ -86,14 +87,14 @@ def shares_table(
             "Time": lambda share: cell(share.time_s, duration),
             "Share": lambda share: cell(share.time_share, percent),
             "Joules": lambda share: cell(share.energy_share, percent),
-            "TFLOP/s": lambda share: cell(share.tflops),
+            unit: lambda share: cell(share.tflops and scale * share.tflops),
             "GB/s": lambda share: cell(share.bandwidth_gb_s),
             "Bound": lambda share: share.bound or NOTHING,
             "Of\npeak": lambda share: cell(share.reached_share, percent),
             "Layers": layers,
         },
         f"and {hidden:,} smaller ones, which --json and `gemmeter report` show" if hidden else "",
-        spare=("GB/s", "TFLOP/s", "Layers", "Of peak"),
+        spare=("GB/s", unit, "Layers", "Of peak"),
     )
 
 
