@@ -11,7 +11,7 @@ if [ "$1" = gpu ]; then
     gemmeter run --no-energy >/dev/null
     python benchmarks/main_job.py results default quick
     python benchmarks/matmul.py results/matmul ${2:+--deepbench "$2"}
-    for name in structured calls whole_programs timer energy graphs model; do
+    for name in structured calls whole_programs timer energy command_energy graphs model; do
         python "benchmarks/$name.py" results
     done
     for part in ladder sm80 native; do

@@ -30,6 +30,7 @@ OTHER_SHAPES = ("triangle-right", "triangle-left", "diamond")
 GOOD, BAD = "#0072B2", "#D55E00"
 READINGS = {
     "tflops": ("Speed", "TFLOP/s"),
+    "gflops": ("Speed", "GFLOP/s"),
     "power_w": ("Power", "W"),
     "clock_mhz": ("Clock", "MHz"),
     "temperature_c": ("Temperature", "°C"),
