@@ -1,5 +1,6 @@
 """An Ampere card whose times come from formulas that `gemmeter tune` does not know."""
 
+import math
 import random
 from types import SimpleNamespace
 
@@ -19,9 +20,11 @@ _HOST_US = 30
 class TunableGpu:
     """The rates are in TFLOP/s, and by default an A100's."""
 
+    is_shared = False
+
     def __init__(self, monkeypatch, fp32=19, fp16=300, fp64=19, capability=(8, 0)):
         self.fp32, self.fp16, self.wrong, self.slow_in_a_loop = fp32, fp16, set(), set()
-        self.fp64 = fp64
+        self.fp64, self.idle_looks = fp64, math.inf
         self._noise = random.Random(0)
         major, minor = capability
         facts = SimpleNamespace(
@@ -37,9 +40,16 @@ class TunableGpu:
         monkeypatch.setattr(proofs, "prove", self._prove)
         monkeypatch.setattr(timing, "times_us", lambda d, *_, **__: [self.cublas_us(d.problem)])
         monkeypatch.setattr(timing, "time_tilings", self._time_tilings)
-        monkeypatch.setattr(timing, "host_costs_us", lambda *_: (_HOST_US, 0))
+        monkeypatch.setattr(
+            timing, "host_times_us", lambda cubes, _: [(10, _HOST_US) for _ in cubes]
+        )
+        monkeypatch.setattr(steps, "Sharing", lambda *_: self)
         monkeypatch.setattr(timing, "gain_in_a_loop", lambda drawn, _: self.gain(drawn))
         gpu_at.cache_clear()
+
+    def look_if_due(self):
+        self.idle_looks -= 1
+        self.is_shared = self.idle_looks < 0
 
     def cublas_us(self, problem):
         aligned = (problem.n | problem.k) % 8 == 0

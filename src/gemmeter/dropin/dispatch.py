@@ -190,7 +190,7 @@ def predicted_gain(geometry: Geometry, plan: LaunchPlan, profile: Profile) -> fl
         ours_us = model.split_us(geometry, gpu.sm_count, arch.split_tiling(geometry, gpu))
     else:
         ours_us = model.tensor_us(geometry, gpu.sm_count, arch.tensor_tiling(geometry, gpu))
-    host_us = profile.start_us(len(plan.launches))
+    host_us = profile.host.start_us(len(plan.launches))
     cublas_us = roofline_us(geometry, profile.cublas[family])
     return cublas_us / max(ours_us, host_us)
 

@@ -44,6 +44,22 @@ class Roofline(Record):
     memory_us_per_mb: NonNegativeFloat
 
 
+class HostCosts(Record):
+    """These are Python's times for one call, which bound a loop of short products."""
+
+    call_us: NonNegativeFloat
+    launch_us: NonNegativeFloat
+    """`gemmeter.matmul` takes the first, and the second for each kernel that it starts."""
+    pytorch_us: PositiveFloat
+    """`torch.matmul` takes this long, which tells how fast the host is."""
+
+    def start_us(self, launches: int) -> float:
+        return self.call_us + self.launch_us * launches
+
+    def slowed(self, factor: float) -> "HostCosts":
+        return HostCosts(**{name: factor * time_us for name, time_us in self})
+
+
 class Profile(Record):
     """A family is a kind of product for which cuBLAS has kernels of its own."""
 
@@ -58,13 +74,8 @@ class Profile(Record):
     """By family, cuBLAS at its best: few shapes run faster, and many run slower."""
     margins: dict[str, PositiveFloat]
     """A product is taken if its predicted gain is above its family's margin."""
-    host_us: NonNegativeFloat
-    host_us_per_launch: NonNegativeFloat
-    """Python takes this long to start a plan."""
+    host: HostCosts
     checksum: str | None = None
-
-    def start_us(self, launches: int) -> float:
-        return self.host_us + self.host_us_per_launch * launches
 
     def __hash__(self) -> int:
         # Every call of `matmul` hashes its GPU, and with it this.

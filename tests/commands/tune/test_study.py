@@ -87,6 +87,16 @@ def test_a_loss_on_a_fresh_shape_overrules_the_model(simulate):
     assert not any(isinstance(route(*gain.drawn), Route) for gain in lost)
 
 
+@pytest.mark.parametrize("idle_looks", [0, pytest.param(50, marks=pytest.mark.slow)])
+def test_timings_beside_another_program_are_not_stored(simulate, idle_looks):
+    simulate().idle_looks = idle_looks
+    outcome = command_line("tune", "--shapes", 100)
+    assert outcome.code == 2
+    assert "another program is at work on the Test GPU" in outcome.err
+    gpu_at.cache_clear()
+    assert route(LARGE) is Declined.UNTUNED
+
+
 def test_there_is_nothing_to_tune_on_turing(simulate):
     simulate(capability=(7, 5))
     outcome = command_line("tune")

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, nnls
 
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
 from gemmeter.commands.tune.outcome import Gain, ShapeTimes
@@ -14,7 +14,7 @@ from gemmeter.dropin.dispatch import LEAST_WORK, cublas_is_fast
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.speed_model import cublas_family, roofline_us
 from gemmeter.records.base import Record
-from gemmeter.records.profile import KernelCosts, Profile, Roofline
+from gemmeter.records.profile import HostCosts, KernelCosts, Profile, Roofline
 from gemmeter.stats.grouping import grouped
 
 Costs = TypeVar("Costs", bound=Record)
@@ -28,6 +28,8 @@ _FEWEST_OF_A_FAMILY = 8
 _PULL_TO_START = 0.02
 """A constant on which the times have little to say stays near its starting value."""
 _LEAST_START = 0.01
+_HOST_ALLOWANCE = 1.2
+"""A loop on one product shows Python at its fastest."""
 
 
 def fit_kernels(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, KernelCosts]:
@@ -103,6 +105,16 @@ def _by_family(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, list[ShapeTim
     return grouped(timed, family)
 
 
+def fit_host(launches: Sequence[int], times_us: Sequence[tuple[float, float]]) -> HostCosts:
+    """Fit a line to our call's time, given each shape's launches and both calls' times."""
+    pytorch_us, ours_us = np.transpose(times_us)
+    # Relative errors count, so that the wide types' many launches do not outweigh the rest.
+    terms = np.column_stack([np.ones(len(launches)), launches]) / ours_us[:, None]
+    call_us, launch_us = nnls(terms, np.ones(len(launches)))[0]
+    measured = HostCosts(call_us=call_us, launch_us=launch_us, pytorch_us=np.median(pytorch_us))
+    return measured.slowed(_HOST_ALLOWANCE)
+
+
 def first_margins(timed: Sequence[ShapeTimes], gpu: Gpu, profile: Profile) -> dict[str, float]:
     """Set each family's margin above nine in ten of the model's errors, and above every loss."""
     margins = {}
@@ -133,7 +145,7 @@ def _gain(family: str, gpu: Gpu, profile: Profile, times: ShapeTimes) -> Gain:
     ways = candidates_for(times.drawn, gpu)
     costs = (profile.kernels | profile.residues)[ways.contender.costs or ""]
     place = min(times.ours_us, key=lambda place: ways.time_us(place, costs))
-    host_us = profile.start_us(len(ways.plan(place).launches))
+    host_us = profile.host.start_us(len(ways.plan(place).launches))
     cublas_us = roofline_us(ways.geometry, profile.cublas[family])
     predicted = cublas_us / max(ways.time_us(place, costs), host_us)
     measured = times.cublas_us / max(times.ours_us[place], host_us)

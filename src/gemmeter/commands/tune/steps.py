@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,8 @@ from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wid
 from gemmeter.commands.tune.outcome import Agenda, Drawn, Gain, ShapeTimes
 from gemmeter.commands.tune.shapes import ShapeLimits, random_shapes
 from gemmeter.devices.backend import backend_of
+from gemmeter.devices.clock import Clock
+from gemmeter.devices.toolchain import without_compiler_dumps
 from gemmeter.dropin import dispatch
 from gemmeter.kernels import registry
 from gemmeter.kernels.gpu import profiles
@@ -24,16 +26,19 @@ from gemmeter.kernels.gpu.speed_model import cublas_family
 from gemmeter.kernels.gpu.views import signature_of
 from gemmeter.kernels.interface import Build
 from gemmeter.measure.compiling import compile_each
+from gemmeter.measure.sharing import Sharing
 from gemmeter.records.environment import Device
 from gemmeter.records.errors import InputError
 from gemmeter.records.files import require_writable
 from gemmeter.records.problem import DType, Problem
-from gemmeter.records.profile import Profile
+from gemmeter.records.profile import HostCosts, Profile
 
 _LONGEST_US, _MOST_BYTES, _LEAST_BYTES = 3000, 6e8, 1.2e8
 _WIDE_FACTOR = 4
 """Residues repay their conversions only in products that are this much longer and larger."""
 _FRESH_SHARE = 0.3
+_HOST_TYPES: tuple[DType, ...] = "bf16", "fp32", "fp64", "complex64"
+"""Their plans have few launches, several and many."""
 
 
 def plan(device: Device, shapes: int) -> Agenda:
@@ -58,13 +63,30 @@ def plan(device: Device, shapes: int) -> Agenda:
     return Agenda(device, training, fresh, refusals, len(_builds(training, gpu)))
 
 
+def _while_unshared(device: Device, shapes: Iterable[Drawn]) -> Iterator[Drawn]:
+    """Yield the shapes to be timed, and then refuse if other programs took the GPU's time."""
+    backend_of(device.id).claim(device)
+    sharing = Sharing(device.id, Clock())
+    for drawn in shapes:
+        sharing.look_if_due()
+        yield drawn
+    if sharing.is_shared:
+        raise InputError(
+            f"another program is at work on the {device.name}, and would spoil the timings. "
+            "Run tune again when that has ended"
+        )
+
+
 def _limits(dtype: DType, device: Device) -> ShapeLimits:
     """Size the shapes by cuBLAS's speed in this type, so that a slow card takes little longer."""
     factor = _WIDE_FACTOR if is_wide(dtype) else 1
     most_bytes = min(factor * _MOST_BYTES, backend_of(device.id).free_bytes() / 12)
     if most_bytes < _LEAST_BYTES:
         raise InputError(f"too little of the {device.name}'s memory is free to time large products")
-    [small_us] = timing.times_us(_cube(dtype), device, [], in_a_loop=False)
+    [[small_us]] = (
+        timing.times_us(cube, device, [], in_a_loop=False)
+        for cube in _while_unshared(device, [_cube(dtype)])
+    )
     most = dispatch.LEAST_WORK * max(factor * _LONGEST_US / small_us, 4)
     # A cube with a quarter of the memory can always be drawn.
     least = min(most / 50, (most_bytes / 200) ** 1.5) if is_wide(dtype) else 0
@@ -88,8 +110,9 @@ def _builds(training: dict[DType, list[Drawn]], gpu: Gpu) -> dict[Build, None]:
 def prove_and_time(agenda: Agenda, dtype: DType) -> Iterator[ShapeTimes]:
     gpu = _gpu(agenda.device)
     backend_of(agenda.device.id).claim(agenda.device)
-    proofs.prove(dtype, gpu, agenda.device.id)
-    for drawn in agenda.training[dtype]:
+    with without_compiler_dumps():
+        proofs.prove(dtype, gpu, agenda.device.id)
+    for drawn in _while_unshared(agenda.device, agenda.training[dtype]):
         yield timing.time_tilings(drawn, gpu, agenda.device)
 
 
@@ -102,20 +125,21 @@ def fit_profile(device: Device, proved: list[DType], timed: Sequence[ShapeTimes]
         residues=fit.fit_residues(timed, gpu),
         cublas=cublas,
         margins=dict.fromkeys(cublas, 1e-9),
-        host_us=0,
-        host_us_per_launch=0,
+        host=HostCosts(call_us=0, launch_us=0, pytorch_us=1),
     )
-    if dtype := next((each for each in proved if CONTENDERS[each].costs), None):
-        with _on_trial(profile, device):
-            costs_us = timing.host_costs_us(_cube(dtype, odd=dtype != "fp32"), gpu, device)
-        profile.host_us, profile.host_us_per_launch = costs_us
+    # With no margins and a host that costs nothing, `matmul` takes all of these.
+    if cubes := [_cube(each, odd=each == "bf16") for each in _HOST_TYPES if each in proved]:
+        with _on_trial(profile, device) as tuned:
+            launches = [len(candidates_for(cube, tuned).chosen_plan().launches) for cube in cubes]
+            profile.host = fit.fit_host(launches, timing.host_times_us(cubes, device))
     profile.margins = fit.first_margins(timed, gpu, profile)
     return profile
 
 
 def try_fresh_shapes(agenda: Agenda, profile: Profile, dtype: DType) -> Iterator[Gain]:
     with _on_trial(profile, agenda.device) as gpu:
-        for drawn in (each for each in agenda.fresh if each.problem.dtype == dtype):
+        shapes = (each for each in agenda.fresh if each.problem.dtype == dtype)
+        for drawn in _while_unshared(agenda.device, shapes):
             ways, (a, b, _) = candidates_for(drawn, gpu), meta_tensors(drawn.problem)
             relation = drawn.is_symmetric, False, False
             family = cublas_family(ways.geometry, gpu.ordinal)

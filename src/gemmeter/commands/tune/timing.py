@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import median
 
 import torch
@@ -17,16 +18,15 @@ from gemmeter.formatting import shape
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.interface import Product
+from gemmeter.measure import inputs
 from gemmeter.measure.operation import Gemm
 from gemmeter.measure.sampling import Policy, take_turns
 from gemmeter.records.environment import Device
 
 _ON_DEVICE = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0, rest_ratio=1)
 _IN_A_LOOP = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.03)
-_HOST_CALLS, _HOST_ROUNDS = 50, 9
+_HOST_CALLS, _HOST_ROUNDS = 15, 11
 """So few calls fit the driver's queue, and so never wait for the GPU."""
-_HOST_ALLOWANCE = 1.6
-"""A long loop on one small product shows Python at its fastest. Other uses are given more."""
 
 
 def places_to_time(drawn: Drawn, gpu: Gpu) -> list[int]:
@@ -66,24 +66,23 @@ def times_us(drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: b
     return [1e6 * median(timing.samples_s) for timing in timings]
 
 
-def host_costs_us(drawn: Drawn, gpu: Gpu, device: Device) -> tuple[float, float]:
-    """Return what `matmul` costs Python apart from its launches, and what one launch costs."""
-    ways, gemm = candidates_for(drawn, gpu), Gemm(drawn.problem, device)
-    plan, out = ways.plan(ways.likeliest()[0]), gemm.output()
-    whole_us = _host_us(lambda: matmul(gemm.a, gemm.b), device)
-    launches_us = _host_us(lambda: plan(gemm.a, gemm.b, out), device)
-    return _HOST_ALLOWANCE * max(whole_us - launches_us, 0), launches_us / len(plan.launches)
+def host_times_us(shapes: Sequence[Drawn], device: Device) -> list[tuple[float, float]]:
+    """Return how long Python spends in PyTorch's call and in `gemmeter.matmul`, for each shape."""
+    pairs = [inputs.operands(drawn.problem, device.id) for drawn in shapes]
+    calls = [partial(call, *pair) for pair in pairs for call in (torch.matmul, matmul)]
+    # The calls take turns, since a host's speed changes from moment to moment.
+    rounds = [[_host_us(call, device) for call in calls] for _ in range(_HOST_ROUNDS)]
+    medians_us = list(map(median, zip(*rounds, strict=True)))
+    return list(zip(medians_us[::2], medians_us[1::2], strict=True))
 
 
 def _host_us(call: Callable[[], object], device: Device) -> float:
-    rounds_s = []
-    for _ in range(_HOST_ROUNDS):
-        backend_of(device.id).synchronize()
-        started_s = time.perf_counter()
-        for _ in range(_HOST_CALLS):
-            call()
-        rounds_s.append(time.perf_counter() - started_s)
-    return 1e6 * median(rounds_s) / _HOST_CALLS
+    call()
+    backend_of(device.id).synchronize()
+    started_s = time.perf_counter()
+    for _ in range(_HOST_CALLS):
+        call()
+    return 1e6 * (time.perf_counter() - started_s) / _HOST_CALLS
 
 
 def _pytorchs_product(a: Tensor, b: Tensor, _: Tensor) -> Tensor:
