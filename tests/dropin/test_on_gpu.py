@@ -1,11 +1,13 @@
 """`gemmeter.matmul` inside real programs, on sizes that reach our kernels."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import gemmeter
+from gemmeter.kernels.gpu import launch
 from gemmeter.kernels.gpu.arch import gpu_at
 from gemmeter.kernels.gpu.launch import LaunchPlan
 
@@ -148,11 +150,32 @@ def test_threads_and_streams_get_the_same_bits(dtype, launches):
     assert len(launches) == 25
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, 2048), (torch.bfloat16, 2047)])
+def test_a_replayed_loop_follows_new_values_addresses_and_factors(dtype, size):
+    forget_loaded_kernels()
+    a, b, other, bias = normal(4, size, size, dtype=dtype)
+    outs = torch.empty(2, size, size, device="cuda", dtype=dtype)
+    bound, before = 4e-7 if dtype == torch.float32 else 3e-3, set(launch._live_graphs)
+    with gemmeter.accelerate():
+        for _ in range(12):
+            for left, alpha, out in itertools.product((a, other), (2, 3), outs):
+                torch.addmm(bias[0], left.normal_(), b, alpha=alpha, out=out)
+                exact = alpha * torch.einsum("ik,kj", left[-64:].double(), b.double()) + bias[0]
+                assert error(out[-64:], exact) < bound
+        assert set(launch._live_graphs) - before
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            torch.mm(a, b, out=outs[0])
+            forget_loaded_kernels()  # This destroys our graphs in the middle of the recording.
+    graph.replay()
+    assert_right(outs[0], a, b, bound)
+
+
 def test_it_never_waits_for_the_gpu():
     a = normal(2048, 2048)
     gemmeter.matmul(a, a)
     torch.cuda._sleep(10**9)
-    gemmeter.matmul(a, a)
+    for _ in range(20):
+        gemmeter.matmul(a, a)
     assert not torch.cuda.current_stream().query()
 
 

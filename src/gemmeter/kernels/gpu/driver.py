@@ -5,14 +5,18 @@ library comes with every GPU, and these entry points have not changed since CUDA
 """
 
 import ctypes
-from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
+from typing import Any
 
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _L2_PROMOTION_128_BYTES = 2
 _UNSIGNED_OF_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}
 _TFLOAT32 = 11
+_RELAXED_CAPTURE = 2
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 128
 
 
@@ -39,6 +43,50 @@ def load_function(cubin: bytes, name: str, shared_bytes: int) -> c_void_p:
     check(library().cuModuleGetFunction(byref(function), module, name.encode()))
     check(library().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
     return function
+
+
+class _KernelNode(ctypes.Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        ("grid", c_uint32 * 3),
+        ("block", c_uint32 * 3),
+        ("shared_bytes", c_uint32),
+        ("arguments", ctypes.POINTER(c_void_p)),
+        ("unused", c_void_p),
+    )
+
+
+class Graph:
+    """Calls of `cuLaunchKernel`, to run in order with the values that their arguments have now."""
+
+    def __init__(self, calls: Sequence[tuple[Any, ...]]) -> None:
+        cuda, draft, last, self.handle = library(), c_void_p(), c_void_p(), c_void_p()
+        with _beside_any_capture(), ExitStack() as cleanup:
+            check(cuda.cuGraphCreate(byref(draft), 0))
+            cleanup.callback(cuda.cuGraphDestroy, draft)
+            for index, (function, *sizes, shared_bytes, _, arguments, _) in enumerate(calls):
+                call = _KernelNode(function, (*sizes[:3],), (*sizes[3:],), shared_bytes, arguments)
+                node, after = c_void_p(), (byref(last) if index else None, c_size_t(index > 0))
+                check(cuda.cuGraphAddKernelNode(byref(node), draft, *after, byref(call)))
+                last = node
+            check(cuda.cuGraphInstantiateWithFlags(byref(self.handle), draft, c_uint64()))
+        weakref.finalize(self, _destroy_graph, self.handle).atexit = False
+
+
+def _destroy_graph(handle: c_void_p) -> None:
+    with _beside_any_capture():
+        library().cuGraphExecDestroy(handle)
+
+
+@contextmanager
+def _beside_any_capture() -> Iterator[None]:
+    """Making or destroying a graph would otherwise spoil one that the program is recording."""
+    mode = c_int(_RELAXED_CAPTURE)
+    library().cuThreadExchangeStreamCaptureMode(byref(mode))
+    try:
+        yield
+    finally:
+        library().cuThreadExchangeStreamCaptureMode(byref(mode))
 
 
 class TensorMap:

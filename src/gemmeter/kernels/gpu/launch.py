@@ -1,11 +1,13 @@
 """A list of kernel launches, whose arguments are packed once and patched for each call."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from ctypes import c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
 from threading import Lock
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -17,7 +19,13 @@ from gemmeter.kernels.gpu.compiling import Binary, CompileKey, Descriptor, loade
 from gemmeter.kernels.gpu.views import SCRATCH, Buffer, Fusion, Scalar, View, view_of
 
 _SCRATCH_ALIGNMENT = 512
+_CALLS_THAT_REPAY_A_GRAPH = 8
+_MOST_GRAPHS, _MOST_COUNTED = 512, 256
+"""A process keeps this many graphs, and a plan counts the calls on this many sets of addresses."""
+_MOST_REPLAYED_SCRATCH_BYTES = 64 * 2**20
+"""A product that needs more keeps the GPU busy for longer than the host takes to start it."""
 _C_TYPES: dict[str, Any] = {"i32": c_int32, "i64": c_int64, "fp32": c_float, "fp64": c_double}
+_live_graphs: WeakSet[driver.Graph] = WeakSet()
 
 
 class Launch(NamedTuple):
@@ -75,7 +83,7 @@ class LaunchPlan:
         ordinal = self.gpu.ordinal
         previous, scratch = compat.enter_gpu(ordinal), 0
         try:
-            packed = self._packed = self._packed or _PackedLaunches(self.launches)
+            packed = self._packed = self._packed or _PackedLaunches(self)
             stream = compat.raw_stream(ordinal)
             if self.scratch_bytes:
                 scratch = compat.allocate_on_gpu(self.scratch_bytes, stream)
@@ -91,9 +99,14 @@ class LaunchPlan:
 
 
 class _PackedLaunches:
-    """The launches as the driver takes them. All that share a buffer share the cell for it."""
+    """The launches as the driver takes them. All that share a buffer share the cell for it.
 
-    def __init__(self, launches: list[Launch]) -> None:
+    A loop keeps coming back to the same addresses. Its launches are then replayed as a CUDA graph,
+    which costs the host as much as one of them.
+    """
+
+    def __init__(self, plan: LaunchPlan) -> None:
+        launches = plan.launches
         with ThreadPoolExecutor(len(launches)) as compilers:
             binaries = list(compilers.map(lambda launch: launch.key(), launches))
         self._lock, self._stream = Lock(), c_void_p()
@@ -102,7 +115,10 @@ class _PackedLaunches:
         self._scalars: dict[Scalar, Any] = {}
         self._cells: list[Any] = []
         self._calls = [self._pack(*pair) for pair in zip(launches, binaries, strict=True)]
-        self._launch_kernel = driver.library().cuLaunchKernel
+        self._cuda = driver.library()
+        self._graphs: dict[Hashable, driver.Graph] = {}
+        self._counts: dict[Hashable, int] = {}
+        self._replays = len(launches) > 1 and plan.scratch_bytes <= _MOST_REPLAYED_SCRATCH_BYTES
 
     def _pack(self, launch: Launch, binary: Binary) -> tuple[Any, ...]:
         cells = list(self._cells_of(launch.arguments, iter(binary.descriptors)))
@@ -137,17 +153,38 @@ class _PackedLaunches:
                 yield _C_TYPES[type_of(argument)](argument)
 
     def start(self, stream: int, bases: tuple[int, ...], fusion: Fusion | None) -> None:
+        # A graph cannot be started while the program records one of its own.
+        may_replay = self._replays and not torch.cuda.is_current_stream_capturing()
+        # One graph's replays wait for each other, so each stream has its own.
+        key = stream, bases, fusion and fusion[:2]
         # The driver copies the cells as it launches, so the next call may change them at once.
         with self._lock:
             self._stream.value = stream
-            for (base, offset_bytes), cell in self._pointers.items():
-                cell.value = bases[base] + offset_bytes
-            for tma, base, offset_bytes in self._maps:
-                if tma.address != bases[base] + offset_bytes:
-                    tma.point_at(bases[base] + offset_bytes)
-            if fusion is not None:
-                for scalar, cell in self._scalars.items():
-                    cell.value = getattr(fusion, scalar.name)
+            if may_replay and (graph := self._graphs.get(key)):
+                driver.check(self._cuda.cuGraphLaunch(graph.handle, self._stream))
+                return
+            self._point_at(bases, fusion)
             for arguments in self._calls:
-                if status := self._launch_kernel(*arguments):
+                if status := self._cuda.cuLaunchKernel(*arguments):
                     driver.check(status)
+            if may_replay and len(_live_graphs) < _MOST_GRAPHS:
+                self._count(key)
+
+    def _point_at(self, bases: tuple[int, ...], fusion: Fusion | None) -> None:
+        for (base, offset_bytes), cell in self._pointers.items():
+            cell.value = bases[base] + offset_bytes
+        for tma, base, offset_bytes in self._maps:
+            if tma.address != bases[base] + offset_bytes:
+                tma.point_at(bases[base] + offset_bytes)
+        if fusion is not None:
+            for scalar, cell in self._scalars.items():
+                cell.value = getattr(fusion, scalar.name)
+
+    def _count(self, key: Hashable) -> None:
+        if len(self._counts) == _MOST_COUNTED:
+            self._counts.clear()
+        self._counts[key] = calls = self._counts.get(key, 0) + 1
+        if calls == _CALLS_THAT_REPAY_A_GRAPH:
+            with suppress(driver.DriverError):  # If memory is short, the launches still work.
+                self._graphs[key] = graph = driver.Graph(self._calls)
+                _live_graphs.add(graph)
