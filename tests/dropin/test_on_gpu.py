@@ -120,6 +120,14 @@ def test_transforms_fall_back_to_pytorch():
     assert_right(torch.vmap(gemmeter.matmul, (0, None))(a, b), a, b, 2e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*beta state")
+@pytest.mark.parametrize("sparse", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+def test_sparse_operands_go_to_pytorch(sparse, launches):
+    a, b = normal(2048, 2048).tril(-2000), normal(2048, 2048)
+    torch.testing.assert_close(gemmeter.matmul(sparse(a), b), sparse(a) @ b)
+    assert not launches
+
+
 def test_a_captured_graph_follows_new_inputs_into_the_repair():
     forget_loaded_kernels()
     a, b = normal(2048, 2048), normal(2048, 2048)

@@ -1,7 +1,7 @@
 """`gemmeter.matmul`: `torch.matmul`, through our kernels wherever they are faster."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar, overload
 
 import torch
@@ -10,11 +10,11 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 from gemmeter import compat
 from gemmeter.dropin.arrays import array_product
-from gemmeter.dropin.dispatch import FLOATS, WIDE, Route, choose, is_surely_declined
+from gemmeter.dropin.dispatch import FLOATS, WIDE, Declined, Route, choose, is_surely_declined
 from gemmeter.dropin.eight_bit import RESULT_TYPES
 from gemmeter.dropin.folding import fold, result_shape
 from gemmeter.dropin.operator import operator
-from gemmeter.dropin.product import PLAIN_TYPES, our_product
+from gemmeter.dropin.product import PLAIN_TYPES, run_route
 
 _Array = TypeVar("_Array")
 
@@ -38,24 +38,40 @@ def matmul(input: Any, other: Any, *, out: Any = None) -> Any:
     if out is not None:
         return _into(out, input, other)
     if is_dynamo_compiling():
-        return _call_for(input.shape, other.shape, input.dtype)(input, other)
+        is_declined = is_surely_declined(input.shape, other.shape, input.dtype)
+        return torch.matmul(input, other) if is_declined else _any_product(input, other)
     try:
-        call = _cached_call_for(input.shape, other.shape, input.dtype)
+        call = _call_for(input.shape, other.shape, input.dtype)
     except RuntimeError:  # A nested tensor has no shape.
         call = torch.matmul
     return call(input, other)
 
 
+@lru_cache(maxsize=4096)
 def _call_for(
     a_shape: Sequence[int], b_shape: Sequence[int], dtype: torch.dtype
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    if not is_surely_declined(a_shape, b_shape, dtype):
-        return _any_product
     # torch.matmul would come to the same call, and skipping it pays for the time spent here.
-    return torch.mm if len(a_shape) == len(b_shape) == 2 else torch.matmul
+    pytorchs = torch.mm if len(a_shape) == len(b_shape) == 2 else torch.matmul
+    if is_surely_declined(a_shape, b_shape, dtype):
+        return pytorchs
+    return partial(_float_product, pytorchs) if dtype in FLOATS else _any_product
 
 
-_cached_call_for = lru_cache(maxsize=4096)(_call_for)
+def _float_product(pytorchs: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """Choose first, so that a product which is left to PyTorch pays for little else."""
+    if torch.is_autocast_enabled("cuda") or compat.is_under_transform():
+        return _any_product(a, b)
+    try:
+        route = choose(a, b)
+    except RuntimeError:  # A sparse tensor has no address.
+        return torch.matmul(a, b)
+    if isinstance(route, Declined):
+        return pytorchs(a, b)
+    if _is_watched(a, b):
+        return _any_product(a, b)
+    result = _reported_product(route, a, b)
+    return pytorchs(a, b) if result is None else result
 
 
 def _any_product(a: Tensor, b: Tensor) -> Tensor:
@@ -79,15 +95,17 @@ def _large(a: Tensor, b: Tensor, eight_bit: bool) -> Tensor | None:
     if _is_watched(a, b):
         is_ours = eight_bit or (not compat.is_jit_tracing() and isinstance(choose(a, b), Route))
         return _through_operator(a, b) if is_ours else None
-    result = _reported_product(a, b) if not eight_bit or _is_plain(a, b) else None
+    result = _reported_product(choose(a, b), a, b) if not eight_bit or _is_plain(a, b) else None
     if isinstance(result, Tensor):
         return result
     return _through_operator(a, b) if eight_bit else None
 
 
-def _reported_product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor | None:
+def _reported_product(
+    route: Route | Declined, a: Tensor, b: Tensor, out: Tensor | None = None
+) -> Tensor | None:
     """Run our kernels if they are faster. They pass no operator, so any `capture()` is told."""
-    result = our_product(a, b, out)
+    result = route if isinstance(route, Declined) else run_route(route, a, b, out)
     if not isinstance(result, Tensor):
         return None
     for watcher in compat.watchers():
@@ -127,7 +145,7 @@ def _into(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if not is_compiling() and _is_plain(a, b) and not is_surely_declined(a.shape, b.shape, a.dtype):
         is_free = _is_plain(out, out) and not (_is_watched(a, b) or _is_watched(out, out))
         may_change = torch.is_inference_mode_enabled() or not out.is_inference()
-        if is_free and may_change and _reported_product(a, b, out) is out:
+        if is_free and may_change and _reported_product(choose(a, b), a, b, out) is out:
             torch.autograd.graph.increment_version(out)
             return out
     result = _through_operator(a, b) if eight_bit else None

@@ -31,8 +31,12 @@ from gemmeter.records.profile import Profile
 
 WIDE = torch.float64, torch.complex128, torch.complex64
 FLOATS = torch.float32, torch.float16, torch.bfloat16, *WIDE
+_TF32_TYPES = torch.float32, torch.complex64
 LEAST_WORK = 10**9
 """cuBLAS finishes fewer multiply-adds than these before Python could start our kernels."""
+_SHORT_IN_16_BITS = (8, 50), (2, 3)
+"""Where N and K are multiples of the first number, cuBLAS is so fast that LEAST_WORK grows by the
+second."""
 _NARROWEST = 16
 """Below this size cuBLAS has kernels for vectors, which the speed model does not describe."""
 
@@ -79,8 +83,10 @@ def is_surely_declined(a_shape: Sequence[int], b_shape: Sequence[int], dtype: to
     if dtype not in FLOATS or is_small(a_shape, b_shape):
         return True
     # Only an odd stride or offset could still slow cuBLAS down, and a long product is checked.
-    is_aligned = dtype.itemsize == 2 and a_shape[-1] % 8 == 0 and b_shape[-1] % 8 == 0
-    return is_aligned and is_small(a_shape, b_shape, 50 * LEAST_WORK)
+    for multiple, times_the_work in _SHORT_IN_16_BITS if dtype.itemsize == 2 else ():
+        if a_shape[-1] % multiple == 0 and b_shape[-1] % multiple == 0:
+            return is_small(a_shape, b_shape, times_the_work * LEAST_WORK)
+    return False
 
 
 def choose(a: Tensor, b: Tensor, fusion: Fusion | None = None) -> Route | Declined:
@@ -88,7 +94,7 @@ def choose(a: Tensor, b: Tensor, fusion: Fusion | None = None) -> Route | Declin
     ordinal = a.get_device()
     if not a.is_cuda or ordinal != b.get_device():
         return Declined.UNUSUAL
-    if a.dtype in (torch.float32, torch.complex64) and compat.tf32_allowed():
+    if a.dtype in _TF32_TYPES and compat.tf32_allowed():
         return Declined.TF32
     return choose_for(signature_of(a), signature_of(b), gpu_at(ordinal), relation_of(a, b, fusion))
 

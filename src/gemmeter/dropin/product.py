@@ -22,8 +22,12 @@ def our_product(
     The addend may broadcast. After a refusal, `out` holds anything but the addend is unchanged.
     """
     route = choose(a, b, fusion)
-    if isinstance(route, Declined):
-        return route
+    return route if isinstance(route, Declined) else run_route(route, a, b, out, fusion)
+
+
+def run_route(
+    route: Route, a: Tensor, b: Tensor, out: Tensor | None = None, fusion: Fusion | None = None
+) -> Tensor | Declined:
     addend = None if fusion is None else fusion.addend
     # Nothing else decides the plan, so a later call with the same key skips all that follows.
     key = (
@@ -56,7 +60,8 @@ def _is_lazy(tensor: Tensor) -> bool:
 
 def _result(route: Route, a: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
-        return a.new_empty(route.shape, dtype=route.dtype)
+        # PyTorch parses loose sizes faster than a tuple. Only a dot product's result has none.
+        return a.new_empty(*(route.shape or [()]), dtype=route.dtype)
     return out if out.numel() else out.resize_(route.shape)
 
 

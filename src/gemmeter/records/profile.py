@@ -77,9 +77,8 @@ class Profile(Record):
     host: HostCosts
     checksum: str | None = None
 
-    def __hash__(self) -> int:
-        # Every call of `matmul` hashes its GPU, and with it this.
-        return id(self)
-
     def __eq__(self, other: object) -> bool:
         return self is other
+
+    # Every call of `matmul` hashes its GPU, and with it this.
+    __hash__ = object.__hash__

@@ -169,12 +169,8 @@ Relation = tuple[bool, bool, bool]
 UNRELATED: Relation = False, False, False
 
 
-def on_boundary(tensor: Tensor) -> bool:
-    return tensor.data_ptr() % VECTOR_BYTES == 0
-
-
 def signature_of(tensor: Tensor) -> Signature:
-    return tensor.shape, tensor.stride(), tensor.dtype, on_boundary(tensor)
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr() % VECTOR_BYTES == 0
 
 
 def relation_of(a: Tensor, b: Tensor, fusion: Fusion | None) -> Relation:
