@@ -17,14 +17,15 @@ import torch
 
 import gemmeter
 from gemmeter import compat
-from gemmeter.measure.sampling import Policy, take_turns
 from gemmeter.measure.timers import WallTimer
 
 DEVICE = "cuda:0"
+ROUNDS = 41
 LOOPS = {
-    "float32": (64, 512, 1024, 2048, 4096),
-    "bfloat16": (64, 1023, 1024, 1535, 2048, 4096),
-    "float64": (64, 1024),
+    "float32": (64, 512, 1024, 1200, 2048, 4096),
+    "bfloat16": (64, 1023, 1024, 1150, 1279, 1535, 1790, 2048, 4096),
+    "float64": (64, 1024, 2048),
+    "complex64": (1024,),
 }
 FIRST_CALL = """
 import time, torch, gemmeter
@@ -44,8 +45,10 @@ def loop(size: int, dtype: str) -> dict:
     for call in calls:
         call()
     timers = [WallTimer([call], 100 if size <= 2048 else 10, 1e-4, DEVICE) for call in calls]
-    timings = take_turns(timers, Policy(least_warmup_s=0.05, cap_s=0.1, rest_ratio=1))
-    time_s, torch_s = (statistics.median(timing.samples_s) for timing in timings)
+    # The host's speed drifts, so the two take many short turns, and each turn gives a ratio.
+    rounds = [[timer.sample() for timer in timers] for _ in range(ROUNDS)]
+    torch_s = statistics.median(theirs for _, theirs in rounds)
+    time_s = torch_s * statistics.median(ours / theirs for ours, theirs in rounds)
     return {"size": size, "dtype": dtype, "time_s": time_s, "torch_s": torch_s}
 
 
