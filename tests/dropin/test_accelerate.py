@@ -99,6 +99,16 @@ def test_errors_are_pytorchs_own(program):
     assert str(inside.value) == str(outside.value)
 
 
+@pytest.mark.parametrize(("first_row", "routed"), [(0, 0), (5, 0), (6, 1), (12, 1)])
+def test_out_may_share_an_allocation_with_an_operand_but_not_memory(first_row, routed):
+    rows = torch.randn(18, 6)
+    a, expected = rows[:6], rows[:6] @ rows[:6]
+    with gemmeter.accelerate() as block:
+        inside = torch.mm(a, a, out=rows[first_row : first_row + 6])
+    assert block.routed == routed
+    assert not routed or torch.allclose(inside, expected, atol=1e-5)
+
+
 def test_gradients_are_routed():
     a, b = A.clone().requires_grad_(), B.clone().requires_grad_()
     with gemmeter.accelerate() as block:

@@ -49,8 +49,23 @@ def run_route(
 
 
 def _facts(tensor: Tensor, *others: Tensor | None) -> Hashable:
-    shared = [other is not None and compat.shares_storage(tensor, other) for other in others]
+    shared = [other is not None and _may_overlap(tensor, other) for other in others]
     return signature_of(tensor), tensor.get_device(), _is_lazy(tensor), type(tensor), *shared
+
+
+def _may_overlap(one: Tensor, other: Tensor) -> bool:
+    """Blocked algorithms keep many matrices in one allocation, so sharing it is not enough."""
+    if not compat.shares_storage(one, other):
+        return False
+    if 0 in (one.numel(), other.numel()):  # An empty `out` will grow.
+        return True
+    return one.data_ptr() < _end_address(other) and other.data_ptr() < _end_address(one)
+
+
+def _end_address(tensor: Tensor) -> int:
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = sum((size - 1) * stride for size, stride in steps)
+    return tensor.data_ptr() + (last + 1) * tensor.itemsize
 
 
 def _is_lazy(tensor: Tensor) -> bool:
@@ -80,7 +95,7 @@ def _plan_and_run(
             return Declined.UNUSUAL
         if fusion.beta == 0:  # The addend's NaNs must not come through.
             fusion = None if fusion.alpha == 1 else Fusion(fusion.alpha)
-        elif out is not None and compat.shares_storage(addend, out):
+        elif out is not None and _may_overlap(addend, out):
             # The repair of `split` reads the addend again, after C has been written.
             apart = our_product(a, b, None, fusion)
             return apart if isinstance(apart, Declined) else _result(route, a, out).copy_(apart)
@@ -108,7 +123,7 @@ def _plan_and_run(
 def _can_fill(out: Tensor, a: Tensor, b: Tensor, route: Route) -> bool:
     if type(out) not in PLAIN_TYPES or out.dtype != route.dtype or out.device != a.device:
         return False
-    if _is_lazy(out) or compat.shares_storage(out, a) or compat.shares_storage(out, b):
+    if _is_lazy(out) or _may_overlap(out, a) or _may_overlap(out, b):
         return False
     if out.shape != route.shape:
         # PyTorch resizes any other too, but warns.

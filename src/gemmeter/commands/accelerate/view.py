@@ -15,7 +15,8 @@ def view(tallies: Sequence[ProductTally]) -> Iterator[Block]:
     if not tallies:
         yield (
             "gemmeter took no product. It takes only those on an NVIDIA GPU that have at least "
-            "4 billion multiply-adds, and the program reported none."
+            "4 billion multiply-adds, and the program reported none. A program of many small "
+            "products runs a little faster without gemmeter."
         )
         return
     calls: Counter[ProductTally] = Counter()

@@ -19,11 +19,9 @@ from gemmeter.kernels.gpu.compiling import Binary, CompileKey, Descriptor, loade
 from gemmeter.kernels.gpu.views import SCRATCH, Buffer, Fusion, Scalar, View, view_of
 
 _SCRATCH_ALIGNMENT = 512
-_CALLS_THAT_REPAY_A_GRAPH = 8
-_MOST_GRAPHS, _MOST_COUNTED = 512, 256
+_CALLS_THAT_REPAY_A_GRAPH = 4
+_MOST_GRAPHS, _MOST_COUNTED = 1024, 256
 """A process keeps this many graphs, and a plan counts the calls on this many sets of addresses."""
-_MOST_REPLAYED_SCRATCH_BYTES = 64 * 2**20
-"""A product that needs more keeps the GPU busy for longer than the host takes to start it."""
 _C_TYPES: dict[str, Any] = {"i32": c_int32, "i64": c_int64, "fp32": c_float, "fp64": c_double}
 _live_graphs: WeakSet[driver.Graph] = WeakSet()
 
@@ -83,7 +81,7 @@ class LaunchPlan:
         ordinal = self.gpu.ordinal
         previous, scratch = compat.enter_gpu(ordinal), 0
         try:
-            packed = self._packed = self._packed or _PackedLaunches(self)
+            packed = self._packed = self._packed or _PackedLaunches(self.launches)
             stream = compat.raw_stream(ordinal)
             if self.scratch_bytes:
                 scratch = compat.allocate_on_gpu(self.scratch_bytes, stream)
@@ -105,8 +103,7 @@ class _PackedLaunches:
     which costs the host as much as one of them.
     """
 
-    def __init__(self, plan: LaunchPlan) -> None:
-        launches = plan.launches
+    def __init__(self, launches: list[Launch]) -> None:
         with ThreadPoolExecutor(len(launches)) as compilers:
             binaries = list(compilers.map(lambda launch: launch.key(), launches))
         self._lock, self._stream = Lock(), c_void_p()
@@ -118,7 +115,6 @@ class _PackedLaunches:
         self._cuda = driver.library()
         self._graphs: dict[Hashable, driver.Graph] = {}
         self._counts: dict[Hashable, int] = {}
-        self._replays = len(launches) > 1 and plan.scratch_bytes <= _MOST_REPLAYED_SCRATCH_BYTES
 
     def _pack(self, launch: Launch, binary: Binary) -> tuple[Any, ...]:
         cells = list(self._cells_of(launch.arguments, iter(binary.descriptors)))
@@ -154,7 +150,7 @@ class _PackedLaunches:
 
     def start(self, stream: int, bases: tuple[int, ...], fusion: Fusion | None) -> None:
         # A graph cannot be started while the program records one of its own.
-        may_replay = self._replays and not torch.cuda.is_current_stream_capturing()
+        may_replay = len(self._calls) > 1 and not torch.cuda.is_current_stream_capturing()
         # One graph's replays wait for each other, so each stream has its own.
         key = stream, bases, fusion and fusion[:2]
         # The driver copies the cells as it launches, so the next call may change them at once.
