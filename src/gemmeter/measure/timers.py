@@ -152,25 +152,8 @@ class GraphTimer(_EventTimer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.kind = "graph"
-        self.graph = torch.cuda.CUDAGraph()
-        self.backend.synchronize()
-        # Collecting an old graph in the middle of a capture would spoil it.
-        gc.disable()
-        try:
-            with torch.cuda.stream(_capture_stream(self.device)), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The CUDA Graph is empty")
-                self.graph.capture_begin(capture_error_mode="thread_local")
-                try:
-                    super()._launch()
-                finally:
-                    self.graph.capture_end()
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            raise CaptureFailed(describe(error)) from error
-        finally:
-            gc.enable()
-        self.backend.synchronize()
+        _rehearse_graphs(self.device)
+        self.graph = _captured(super()._launch, self.device)
 
     @staticmethod
     def batch_size(call: Call, call_s: float, device: str) -> int:
@@ -211,6 +194,45 @@ def _batch_size(sample_s: float, call_s: float) -> int:
     # A power of two, so that repeated runs mostly choose the same.
     calls = sample_s / max(call_s, _TICK_S)
     return min(_MOST_CALLS, 1 << max(0, math.ceil(math.log2(calls))))
+
+
+def _captured(launch: Call, device: str) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    backend_of(device).synchronize()
+    # Collecting an old graph in the middle of a capture would spoil it.
+    gc.disable()
+    try:
+        with torch.cuda.stream(_capture_stream(device)), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                launch()
+            finally:
+                graph.capture_end()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        raise CaptureFailed(describe(error)) from error
+    finally:
+        gc.enable()
+    backend_of(device).synchronize()
+    return graph
+
+
+@cache
+def _rehearse_graphs(device: str) -> tuple[torch.Tensor, list[torch.cuda.CUDAGraph]]:
+    """Make a process's first graphs, which the cache then keeps with the tensor that they write.
+
+    While a process has made only one graph, an H200 runs each of its kernels 0.35 µs faster than
+    ever after. A short product would then read 8% faster for being the first.
+    """
+    counter = torch.zeros(1, device=device)
+    graphs = []
+    for _ in range(2):
+        GraphTimer.batch_size(lambda: counter.add_(1), 0.0, device)
+        graphs.append(_captured(lambda: [counter.add_(1) for _ in range(_MOST_CALLS)], device))
+        time_on_device(graphs[-1].replay, _HOLD_CYCLES, None)
+    return counter, graphs
 
 
 @cache

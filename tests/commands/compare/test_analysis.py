@@ -368,6 +368,15 @@ def test_a_busy_cpu_does_not_hide_that_the_new_run_was_given_fewer_threads():
     assert found.rows[0].reason.endswith("the change from 2 to 1 threads was not timed")
 
 
+@pytest.mark.parametrize(("gain_s", "verdict"), [(0.35e-6, "unclear"), (3e-6, "regression")])
+def test_a_baseline_from_ab_explains_only_a_slightly_faster_start(gain_s, verdict):
+    base, new = make_run(), make_run(seed=1)
+    for run, time_s in ((base, 4e-6), (new, 4e-6 + gain_s)):
+        run.results[0].time_s, run.results[0].samples_s = time_s, [time_s] * 12
+    base.results[0].turns = "some rounds"
+    assert compare(base, new).verdict == verdict
+
+
 def test_checks_of_two_versions_of_a_kernel_are_paired():
     def checked(name, **more):
         verdict = Verdict(kernel=name, outcome="right")

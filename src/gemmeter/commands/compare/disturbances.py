@@ -14,6 +14,8 @@ _SUPERLINEAR = 1.25
 _SOAKS_ALIKE = 1.25
 # A GPU's timers differ in whether they count a launch, which takes less than this.
 _LONGEST_LAUNCH_S = 1e-3
+# Where two processes take turns on an H200, each of a product's few kernels takes 0.35 µs less.
+_PARTNER_GAIN_S = 2e-6
 # A lone launch on a virtual CPU has taken up to 2.8 times as long as in another run.
 _LONGEST_STALL = 3
 
@@ -40,6 +42,9 @@ def doubt_of_burst(twins: Twins, change: Change) -> str | None:
     is_small = now.on_gpu and abs(change.new - change.base) < _LONGEST_LAUNCH_S
     if then.timer != now.timer and is_small and change.verdict != "same":
         return f"the timer changed from {then.timer} to {now.timer}"
+    is_slight = now.on_gpu and abs(change.new - change.base) < _PARTNER_GAIN_S
+    if bool(then.turns) != bool(now.turns) and is_slight and change.verdict != "same":
+        return "only one run is from `gemmeter ab`, in which kernels start a little sooner"
     is_one_launch = len(new) == len(now.samples_s) == 1 and not now.on_gpu
     if is_one_launch and change.verdict == "slower" and change.ratio < _LONGEST_STALL:
         return "it was launched only once, and a stall of the CPU can cost this much"
