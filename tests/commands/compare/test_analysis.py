@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmeter import InputError, compare
+from gemmeter.measure.job import untimed
 from gemmeter.records.check import Verdict
+from gemmeter.records.result import CROWDED_OUT, SHARED_OUT
 from gemmeter.records.soak import Soak
 from gemmeter.records.workload import Workload, WorkloadResult
 
@@ -319,6 +321,15 @@ def soak_of(tflops, seed=0, power_w=600, complete=True, **fields):
 )
 def test_a_soak_is_judged_by_its_settled_rate_and_watts(new, verdict):
     assert compare(soak_of(50), new).verdict == verdict
+
+
+@pytest.mark.parametrize("reason", [CROWDED_OUT, SHARED_OUT])
+@pytest.mark.parametrize("sides", [(0,), (1,), (0, 1)])
+def test_a_row_that_other_programs_left_untimed_in_either_run_does_not_pass(reason, sides):
+    runs = make_run(), make_run(seed=1)
+    for side in sides:
+        runs[side].results[0] = untimed(runs[side].results[0].case, "skipped", reason)
+    assert compare(*runs).exit_status == 3
 
 
 def test_an_unfinished_baseline_does_not_pass_unless_another_has_its_rows():

@@ -14,6 +14,7 @@ Ruling = tuple[RowVerdict, Gate, str | None]
 
 # A call that took this share of the plan's limit may be predicted to pass it on another day.
 _NEAR_LIMIT = 0.25
+_DISTURBED = (CROWDED_OUT, SHARED_OUT)
 
 
 class Changes(NamedTuple):
@@ -74,14 +75,16 @@ def _by_status(twins: Twins, plan: Plan) -> Ruling:
         if twins.is_dropped:
             return "unmeasured", "pass", "the last baseline run had already dropped it"
         return "missing", "regression", "the new run has no such row"
+    if new.reason in _DISTURBED:
+        return "skipped", "unclear", new.reason
+    if new.status == "ok" and any(each.row.reason in _DISTURBED for each in twins.base):
+        return "unclear", "unclear", "other programs kept the baseline from timing it"
     if new.status == "ok":
         return ("mended" if statuses - {"skipped"} else "new"), "pass", None
     if new.status == "skipped" and "ok" not in statuses:
         return "unmeasured", "pass", new.reason
     if new.status == "skipped" and "skipped" in statuses:
         return "skipped", "unclear", f"as in part of the baseline: {new.reason}"
-    if new.status == "skipped" and new.reason in (CROWDED_OUT, SHARED_OUT):
-        return "skipped", "unclear", new.reason
     slowest_s = max((each.row.time_s or 0 for each in twins.right_before), default=0)
     if new.status == "skipped" and slowest_s > _NEAR_LIMIT * plan.call_limit_s:
         return "skipped", "unclear", f"it was near the call limit before: {new.reason}"
