@@ -186,7 +186,7 @@ def fault_by_strassen(gpu, problem):
     with (
         by_strassen(),
         patch.dict(kernel._CONVERTED, {7: (Block(256, 128), 4)}),
-        patch.dict(kernel._REBUILT, {7: (Block(256, 256), 4, 1, 1)}),
+        patch.dict(kernel._REBUILT, {112: (Block(256, 256), 4, 2)}),
     ):
         return fault("split", gpu, problem)
 

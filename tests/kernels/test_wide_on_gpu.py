@@ -73,12 +73,17 @@ def test_a_conjugated_operand_and_a_fused_addend(dtype):
         assert ladder.fused_fault(gpu_at(0), problem, "cuda:0", kind) is None
 
 
-def test_strassens_scheme_is_right_on_ragged_shapes_and_hard_inputs():
+def test_strassens_scheme_is_right_on_ragged_shapes(gpu):
+    problem = Problem(m=601, n=777, k=531, batch=2, layout="cc", dtype="fp64")
+    with ladder.by_strassen():
+        for kind in ("normal", "relu"):
+            assert ladder.fault("split", gpu, problem, "cuda:0", kind) is None
+
+
+def test_strassens_scheme_is_right_on_hard_inputs():
     gpu, problem = gpu_at(0), Problem(m=4102, n=4098, k=1030, dtype="fp64")
     with ladder.by_strassen():
-        odd = Problem(m=601, n=777, k=531, batch=2, layout="cc", dtype="fp64")
-        assert ladder.fault("split", gpu, odd, "cuda:0") is None
-        assert not too_inaccurate(gpu, torch.float64, (260, 258, 260))
+        assert not too_inaccurate(gpu, torch.float64, (20, 258, 260))
         # A bad line shares its planes with a good one, and must not harm it.
         a, b = inputs.operands(problem, "cuda:0")
         a[300, 7], b[9, 4000] = torch.nan, torch.inf

@@ -14,7 +14,6 @@ from gemmeter.kernels.residues.moduli import (
     FRACTIONS,
     INPUT_LIMB_BITS,
     NORM_LIMIT,
-    PART_CONSTANTS,
     chosen_constant,
     in_block,
     signed_sum,
@@ -43,11 +42,14 @@ def _limbs(values: tl.tensor, unit: tl.tensor, is_negated: tl.tensor) -> tl.tupl
 
 
 @triton.jit
-def _fractions(terms: tl.tuple, row: tl.tensor, PARTS: tl.constexpr) -> tl.tuple:
+def _fractions(
+    terms: tl.tuple, chosen: tl.tensor, index: tl.tensor, SCHEME: tl.constexpr
+) -> tl.tuple:
     """Return each byte's terms over a modulus, modulo 1, in 32 bits. Whole turns overflow."""
+    PARTS: tl.constexpr = SCHEME.parts
     units: tl.tuple = ()
     for part in tl.static_range(PARTS):
-        first = row + (part * PART_CONSTANTS + FRACTIONS)
+        first = table_row(chosen, index, part, SCHEME) + FRACTIONS
         units += ((tl.load(first), tl.load(first + 1), tl.load(first + 2)),)
     by_byte: tl.tuple = ()
     for byte in tl.static_range(4):
@@ -97,7 +99,7 @@ def convert_operand(
         plane_words = tl.cast(batches, tl.int64) * planes_extent.rows * pitch
         for index in range(count):
             modulus = tl.load(chosen + 1 + index)
-            fractions = _fractions(terms, table_row(chosen, index, SCHEME), PARTS)
+            fractions = _fractions(terms, chosen, index, SCHEME)
             for plane in tl.static_range(PLANES):
                 word = 0
                 for byte in tl.static_range(4):

@@ -54,16 +54,21 @@ _PROGRAMS_AN_SM = 16
 _TYPICAL_LEVEL, _MOST_GAIN = 32, 2**15
 """A line's root mean square is sampled as this level, unless the sums could then overflow."""
 _REBUILT = {
-    1: (Block(4, 256), 4, 2, 1),
-    2: (Block(2, 256), 4, 1, 1),
-    7: (Block(2, 256), 4, 1, 1),
+    16: (Block(1, 256), 1, 14),
+    112: (Block(1, 128), 1, 2),
+    34: (Block(1, 256), 1, 5),
+    18: (Block(1, 256), 1, 7),
 }
-"""The more planes a modulus has, the fewer entries a thread takes, so that enough fit an SM."""
-_CONVERTED = {1: (Block(32, 128), 8), 2: (Block(16, 128), 8), 7: (Block(8, 128), 8)}
+_CONVERTED = {1: (Block(16, 128), 4), 2: (Block(8, 128), 4), 7: (Block(4, 128), 4)}
 _COPIED = Block(32, 64)
-_COPY_IS_COLUMN_MAJOR = False, False
-_FAST_REPAIR, _SLOW_REPAIR = (Tile(128, 128, 32, 3), 8), (Tile(64, 64, 16, 3), 4)
-"""These are the repair's tile and warps, with fast FP64 tensor cores and without."""
+_FP32_LAYOUT = True, True
+_SUM_WARPS = 4
+_GROUPING = 1
+_FP64_REPAIR, _SLOW_REPAIR, _FP32_REPAIR = (
+    (Tile(64, 128, 16, 4), 4),
+    (Tile(64, 64, 16, 3), 4),
+    (Tile(64, 128, 32, 3), 4),
+)
 _INT8_OVER_FAST_FP64, _INT8_OVER_SLOW_FP64, _INT8_OVER_FP32 = 30, 500, 16
 """These rough ratios of rates only weigh more moduli against more repairs."""
 
@@ -138,7 +143,14 @@ def _measure(plan: LaunchPlan, view: View, scheme: Scheme) -> Norms:
     )
     norms, parts = Norms._make((*buffers, slabs)), scheme.parts
     plan.launch(
-        sum_slabs, groups * slabs, view.buffer, view.extent, norms, FORM=view.form, PARTS=parts
+        sum_slabs,
+        groups * slabs,
+        view.buffer,
+        view.extent,
+        norms,
+        warps=_SUM_WARPS,
+        FORM=view.form,
+        PARTS=parts,
     )
     real = tl.float64 if view.dtype == torch.float64 else tl.float32
     plan.launch(finish_norms, groups, view.extent, norms, FLOAT=real, PARTS=parts)
@@ -174,7 +186,9 @@ def _multiply(
     [(tile, _)] = min(tilings, key=partial(gpu.speed_model.tensor_us, geometry, gpu.sm_count))
     schedule = schedule_for((a.batch, m, n, k), tile, k_splits, is_triangle=is_symmetric)
     assert schedule.k_splits == k_splits
-    gpu.arch.tensor_launch(plan, geometry, tile, schedule)
+    # A wave that covers a square of C reads the least, which leaves the most power to the product.
+    group_m = round(_GROUPING * math.sqrt(gpu.sm_count * tile.n / tile.m))
+    gpu.arch.tensor_launch(plan, geometry, tile, schedule._replace(group_m=group_m))
     return c
 
 
@@ -183,10 +197,16 @@ def _is_whole(tiling: Tiling) -> bool:
 
 
 def _plan_repair(plan: LaunchPlan, geometry: Geometry, scheme: Scheme) -> _Repair:
-    tile, warps = _FAST_REPAIR if plan.gpu.fast_fp64 else _SLOW_REPAIR
+    dtype = torch.float64 if plan.gpu.fast_fp64 else geometry.c.dtype
+    tile, warps = (
+        _FP64_REPAIR
+        if plan.gpu.fast_fp64
+        else _SLOW_REPAIR
+        if dtype == torch.float64
+        else _FP32_REPAIR
+    )
     tile = tile._replace(m=tile.m // scheme.parts, n=tile.n // scheme.parts)
     schedule = schedule_for(geometry.size, tile, is_triangle=geometry.is_symmetric)
-    dtype = torch.float64 if plan.gpu.fast_fp64 else geometry.c.dtype
     return _Repair(
         tile, warps, schedule, dtype, _integers(plan, schedule.work_tiles), _integers(plan, 1)
     )
@@ -273,7 +293,7 @@ def _rebuild(
 ) -> None:
     c, planes, (rows, cols) = geometry.c, len(scheme.moduli) * scheme.planes, products.extent[:2]
     k_splits = products.batch // (planes * c.batch)
-    block, warps, group, stages = _REBUILT[scheme.planes]
+    block, warps, group = _REBUILT[planes]
     plan.launch(
         rebuild_product,
         c.batch * ceil_div(rows, block.height) * ceil_div(cols, block.width),
@@ -285,7 +305,6 @@ def _rebuild(
         EPILOGUE=geometry.epilogue_kind,
         BLOCK=block,
         GROUP=group,
-        STAGES=stages,
         IS_K_SPLIT=k_splits > 1,
         SCHEME=scheme,
     )
@@ -296,8 +315,12 @@ def _copy(
 ) -> View:
     """Copy an operand for the repair. Its planes have more than eight bytes for each part."""
     view = operand.view
-    rows, k = scheme.parts * view.extent.rows, _padded(view.extent.cols)
-    strides = (rows * k, 1, rows) if _COPY_IS_COLUMN_MAJOR[view.buffer.base] else (rows * k, k, 1)
+    rows, k = scheme.parts * _padded(view.extent.rows, scheme.parts), _padded(view.extent.cols)
+    strides = (
+        (rows * k, 1, rows)
+        if repair.dtype == torch.float32 and _FP32_LAYOUT[view.buffer.base]
+        else (rows * k, k, 1)
+    )
     copy = view_of(((view.batch, rows, k), strides, repair.dtype, True), SCRATCH)
     copy = copy._replace(buffer=planes._replace(dtype=repair.dtype))
     plan.launch(

@@ -65,7 +65,7 @@ WEIGHTS = tl.constexpr(0)
 """The four limbs of its weight start here."""
 FRACTIONS = tl.constexpr(4)
 """From here on lie the three input limbs' units over the modulus, modulo 1."""
-PART_CONSTANTS = tl.constexpr(8)
+_ROW_LENGTH = tl.constexpr(8)
 TABLE = tl.constexpr(20)
 """The device's choice holds the count of moduli, the moduli and, from here on, their rows."""
 
@@ -100,8 +100,10 @@ def chosen_constant(count: tl.tensor, PLACE: tl.constexpr, SCHEME: tl.constexpr)
 
 
 @triton.jit
-def table_row(chosen: tl.tensor, index: tl.tensor, SCHEME: tl.constexpr) -> tl.tensor:
-    return chosen + TABLE + index * (SCHEME.parts * PART_CONSTANTS)
+def table_row(
+    chosen: tl.tensor, index: tl.tensor, PART: tl.constexpr, SCHEME: tl.constexpr
+) -> tl.tensor:
+    return chosen + TABLE + (index * SCHEME.parts + PART) * _ROW_LENGTH
 
 
 @triton.jit

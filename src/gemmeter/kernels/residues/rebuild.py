@@ -5,6 +5,8 @@ weighted sum of its residues, less the nearest multiple of P. The sum is taken i
 in an int32 with room for all carries, and is exact down to the bits that are dropped.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -13,9 +15,9 @@ from gemmeter.kernels.gpu.views import Epilogue, Extent
 from gemmeter.kernels.residues.floats import store_result, to_floats
 from gemmeter.kernels.residues.moduli import (
     C_SIGNS,
+    CHOICES,
     DROPPED_BITS,
     NORM_LIMIT,
-    PART_CONSTANTS,
     SPARE_BITS,
     TOP_LIMB_OVER_P,
     WEIGHT_LIMB_BITS,
@@ -33,36 +35,58 @@ _ROUNDER, _ROUNDER_BITS = tl.constexpr(1.5 * 2**23), tl.constexpr(0x4B400000)
 """Added to a small float, this leaves the nearest integer in its last bits."""
 
 
+class _Planes(NamedTuple):
+    """These say where a program finds its residues."""
+
+    source: tl.tensor
+    mask: tl.tensor
+    plane_bytes: tl.tensor
+    k_splits: tl.tensor
+    split_bytes: tl.tensor
+
+
 @triton.jit
 def _load_residues(
-    source: tl.tensor,
-    mask: tl.tensor,
-    split_bytes: tl.tensor,
-    k_splits: tl.tensor,
-    modulus: tl.tensor,
-    IS_K_SPLIT: tl.constexpr,
+    planes: _Planes, plane: tl.tensor, modulus_at: tl.tensor, IS_K_SPLIT: tl.constexpr
 ) -> tl.tensor:
-    """`modulus` points at the modulus."""
-    residues = tl.load(source, mask).to(tl.int32)
+    source = planes.source + plane * planes.plane_bytes
+    residues = tl.load(source, planes.mask).to(tl.int32)
     if IS_K_SPLIT:
-        for split in range(1, k_splits):
-            residues += tl.load(source + split * split_bytes, mask).to(tl.int32)
-        residues = reduce_modulo(residues, tl.load(modulus))
+        for split in range(1, planes.k_splits):
+            residues += tl.load(source + split * planes.split_bytes, planes.mask).to(tl.int32)
+        residues = reduce_modulo(residues, tl.load(modulus_at))
     return residues
 
 
 @triton.jit
-def _add_modulus(
-    sums: tl.tuple, residues: tl.tuple, row: tl.tensor, SCHEME: tl.constexpr
+def _add_moduli(
+    sums: tl.tuple,
+    planes: _Planes,
+    chosen: tl.tensor,
+    first: tl.tensor,
+    COUNT: tl.constexpr,
+    IS_K_SPLIT: tl.constexpr,
+    SCHEME: tl.constexpr,
 ) -> tl.tuple:
-    """Add one modulus's share to the four limbs of each term."""
-    added: tl.tuple = ()
-    for term in tl.static_range(len(sums) // 4):
-        factor = signed_sum(residues, C_SIGNS, term, SCHEME)
-        weight = row + (term % SCHEME.parts * PART_CONSTANTS + WEIGHTS)
-        for limb in tl.static_range(4):
-            added += (sums[4 * term + limb] + factor * tl.load(weight + limb),)
-    return added
+    """Add some moduli's shares to the four limbs of each term."""
+    PLANES: tl.constexpr = SCHEME.planes
+    # All loads go first, so that they are in flight together.
+    by_modulus: tl.tuple = ()
+    for i in tl.static_range(COUNT):
+        residues: tl.tuple = ()
+        for j in tl.static_range(PLANES):
+            plane = (first + i) * PLANES + j
+            residues += (_load_residues(planes, plane, chosen + 1 + first + i, IS_K_SPLIT),)
+        by_modulus += (residues,)
+    for i in tl.static_range(COUNT):
+        added: tl.tuple = ()
+        for term in tl.static_range(len(sums) // 4):
+            factor = signed_sum(by_modulus[i], C_SIGNS, term, SCHEME)
+            weight = table_row(chosen, first + i, term % SCHEME.parts, SCHEME) + WEIGHTS
+            for limb in tl.static_range(4):
+                added += (sums[4 * term + limb] + factor * tl.load(weight + limb),)
+        sums = added
+    return sums
 
 
 @triton.jit
@@ -99,52 +123,41 @@ def rebuild_product(
     EPILOGUE: tl.constexpr,
     BLOCK: tl.constexpr,
     GROUP: tl.constexpr,
-    STAGES: tl.constexpr,
     IS_K_SPLIT: tl.constexpr,
     SCHEME: tl.constexpr,
 ) -> None:
+    """The moduli that every choice has are loaded in groups, so GROUP must divide their count."""
     FLOAT: tl.constexpr = c.dtype.element_ty
     PARTS: tl.constexpr = SCHEME.parts
-    PLANES: tl.constexpr = SCHEME.planes
     CUTS: tl.constexpr = SCHEME.cuts
+    FEWEST: tl.constexpr = len(SCHEME.moduli) - CHOICES + 1
     count = tl.load(chosen)
     batch, rows, cols = tile_at(tl.program_id(0), planes_extent, BLOCK.height, BLOCK.width)
     if count > 0 and (is_triangle == 0 or tl.min(cols) <= tl.max(rows)):
+        limit = chosen_constant(count, NORM_LIMIT, SCHEME)
+        row_units: tl.tuple = ()
+        col_units: tl.tuple = ()
+        for cut in tl.static_range(CUTS):
+            c_rows, c_cols = in_block(cut * (CUTS + 1), planes_extent, rows, cols, CUTS)
+            row_units += (line_units(a_norms, c_extent.rows, batch, c_rows, limit, FLOAT),)
+            col_units += (line_units(b_norms, c_extent.cols, batch, c_cols, limit, FLOAT),)
+
         source = pointers(planes, planes_extent, batch * k_splits, rows, cols, PLANES_FORM)
         mask = inside(planes_extent, rows, cols, PLANES_FORM)
         split_bytes = tl.cast(planes_extent.batch_stride, tl.int64) // 16 * 16
-        plane_bytes = split_bytes * batches * k_splits
+        stack = _Planes(source, mask, split_bytes * batches * k_splits, k_splits, split_bytes)
         sums: tl.tuple = ()
         for _ in tl.static_range(4 * PARTS * CUTS * CUTS):
             sums += (tl.zeros(source.shape, tl.int32),)
-        for first in tl.range(0, count, GROUP, num_stages=STAGES):
-            # A group's loads go first, so that they are in flight together.
-            group: tl.tuple = ()
-            for member in tl.static_range(GROUP):
-                residues: tl.tuple = ()
-                for _ in tl.static_range(PLANES):
-                    residues += (
-                        _load_residues(
-                            source,
-                            mask & ((member == 0) | (first + member < count)),
-                            split_bytes,
-                            k_splits,
-                            chosen + 1 + tl.minimum(first + member, count - 1),
-                            IS_K_SPLIT,
-                        ),
-                    )
-                    source += plane_bytes
-                group += (residues,)
-            for member in tl.static_range(GROUP):
-                row = table_row(chosen, first + member, SCHEME)
-                sums = _add_modulus(sums, group[member], row, SCHEME)
+        for first in range(0, FEWEST, GROUP):
+            sums = _add_moduli(sums, stack, chosen, first, GROUP, IS_K_SPLIT, SCHEME)
+        for spare in range(FEWEST, count):
+            sums = _add_moduli(sums, stack, chosen, spare, 1, IS_K_SPLIT, SCHEME)
 
-        limit = chosen_constant(count, NORM_LIMIT, SCHEME)
+        dropped = chosen_constant(count, DROPPED_BITS, SCHEME)
         for block in tl.static_range(CUTS * CUTS):
             c_rows, c_cols = in_block(block, planes_extent, rows, cols, CUTS)
-            unit = chosen_constant(count, DROPPED_BITS, SCHEME)
-            unit += line_units(a_norms, c_extent.rows, batch, c_rows, limit, FLOAT)
-            unit += line_units(b_norms, c_extent.cols, batch, c_cols, limit, FLOAT)
+            unit = row_units[block // CUTS] + dropped + col_units[block % CUTS]
             store_result(
                 c,
                 c_extent,
