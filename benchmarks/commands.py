@@ -1,4 +1,4 @@
-"""The time of the commands that read runs, on made-up runs of two sizes.
+"""The time of the commands that measure nothing, each on a small input and a large one.
 
 Usage: python benchmarks/commands.py FOLDER. It needs no GPU, and saves commands.json in FOLDER.
 """
@@ -31,6 +31,16 @@ COMMANDS = {
 }
 TARGETS_S = {"--help": 0.3, "list": 1, "compare": 1, "report as HTML": 5}
 """These hold for the smaller runs."""
+SMALL_MODEL = {"model_type": "gpt2"}
+LLAMA_70B = {
+    "model_type": "llama",
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
 
 
 def cost(command: list[str], folder: str) -> dict[str, float]:
@@ -42,6 +52,8 @@ def cost(command: list[str], folder: str) -> dict[str, float]:
     return {
         "time_s": round(time.perf_counter() - started_s, 3),
         "cpu_s": round(usage.ru_utime + usage.ru_stime, 3),
+        # A child inherits this process's peak, so a small figure is only an upper bound.
+        "memory_mb": round(usage.ru_maxrss / 1e3),
     }
 
 
@@ -66,8 +78,23 @@ def costs(rows: int) -> dict[str, dict]:
     return found
 
 
+def listing_cost(name: str, settings: dict) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(settings))
+        found = cost([*GEMMETER, "model", "config.json", "--phase", "train", "--list"], folder)
+    print(
+        f"Listing a training step of {name}: {found['time_s']:.1f} s, {found['memory_mb']} MB"
+        " (target: 20 s and 2 GB)"
+    )
+    return found
+
+
 def main(folder: Path) -> None:
-    found = {rows: costs(rows) for rows in ROWS}
+    models = {"GPT-2": SMALL_MODEL, "Llama 70B": LLAMA_70B}
+    found = {
+        "listing": {name: listing_cost(name, settings) for name, settings in models.items()},
+        "runs": {rows: costs(rows) for rows in ROWS},
+    }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "commands.json").write_text(json.dumps(found, indent=1) + "\n")
 

@@ -1,16 +1,13 @@
 """The targets of `gemmeter model`: python benchmarks/model.py FOLDER
 
 Each list is held against PyTorch's FLOP counter, and each predicted time against its profiler, on
-the real model with random weights. Without a GPU, only the cost of listing is measured.
+the real model with random weights. It needs a GPU.
 """
 
 import json
-import os
 import statistics
-import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +32,6 @@ LLAMA_8B = {
     "vocab_size": 128256,
     "max_position_embeddings": 8192,
 }
-LLAMA_70B = LLAMA_8B | {
-    "hidden_size": 8192,
-    "intermediate_size": 28672,
-    "num_hidden_layers": 80,
-    "num_attention_heads": 64,
-}
 # Each model's settings, type, batch and tokens.
 PASSES: dict[str, tuple[dict[str, Any], str, int, int]] = {
     "bert-base": ({"model_type": "bert"}, "float32", 8, 512),
@@ -50,19 +41,6 @@ PASSES: dict[str, tuple[dict[str, Any], str, int, int]] = {
 PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
 PROFILED_PASSES = 3
 REST_S = 0.1
-
-
-def listing_cost(folder: Path) -> dict[str, float]:
-    path = folder / "llama-70b.config"
-    path.write_text(json.dumps(LLAMA_70B))
-    command = [sys.executable, "-m", "gemmeter", "model", str(path), "--phase", "train", "--list"]
-    started_s = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    path.unlink()
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return {"time_s": time.perf_counter() - started_s, "memory_gb": usage.ru_maxrss * 1024 / 1e9}
 
 
 @torch.no_grad()
@@ -130,16 +108,9 @@ def compare(name: str, run: Run) -> dict[str, float]:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(1) as beside:
-        listing = beside.submit(listing_cost, folder)
-        # The runs come first, since they would see this process on the GPU once it had used it.
-        runs = {name: predict(name, folder) for name in PASSES if torch.cuda.device_count()}
-        figures = {name: compare(name, run) for name, run in runs.items()}
-    cost = figures["listing-70b"] = listing.result()
-    print(
-        f"Listing a 70B model's training step: {cost['time_s']:.1f} s, {cost['memory_gb']:.2f} GB "
-        "(target: under 20 s and 2 GB)"
-    )
+    # The runs come first, since they would see this process on the GPU once it had used it.
+    runs = {name: predict(name, folder) for name in PASSES}
+    figures = {name: compare(name, run) for name, run in runs.items()}
     (folder / "model-targets.json").write_text(json.dumps(figures, indent=2))
 
 

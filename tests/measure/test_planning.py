@@ -80,7 +80,10 @@ def test_cpu_rows_stand_beside_the_default_sweep_or_when_asked(options, expected
 
 def test_energy_is_planned_once_for_each_kernel_and_type():
     plan = plan_for()
-    assert len(plan.energy_cases) == len(pairs(plan.cases))
+    left_out = {("tensor", "tf32"), ("tensor", "fp16-fp32")}
+    assert pairs(plan.energy_cases) == pairs(plan.cases) - left_out
+    assert len(plan.energy_cases) == len(pairs(plan.energy_cases))
+    assert left_out <= pairs(plan_for(sizes="4096").energy_cases)
     assert set(plan.energy_cases) <= {case for case in plan.cases if case.device == "cuda:0"}
     assert min(case.m for case in plan.energy_cases) >= 4096
     assert plan_for(energy=False).energy_cases == []

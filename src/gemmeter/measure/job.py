@@ -3,17 +3,19 @@
 import signal
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gemmeter import formatting
 from gemmeter.devices.clock import Clock
 from gemmeter.kernels.interface import Kernel
-from gemmeter.measure.sampling import Policy
 from gemmeter.measure.worker import WorkerError, class_names, describe
 from gemmeter.records.environment import Device
 from gemmeter.records.plan import Case, Plan
 from gemmeter.records.problem import Problem
 from gemmeter.records.result import KILLED, OUT_OF_MEMORY, Result, Status
+
+if TYPE_CHECKING:  # It brings SciPy, which would delay the worker's start.
+    from gemmeter.measure.sampling import Policy
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Offer(NamedTuple):
     """A worker that has a partner is ready to be timed, and waits to be told which timer to run."""
 
     batches: list[Batch]
-    policy: Policy
+    policy: "Policy"
 
 
 class Waiting:

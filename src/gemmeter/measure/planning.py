@@ -32,6 +32,8 @@ CARD_SWEEP_TIME_CAP_S = 0.06
 SWEEP_BYTES_PER_ENTRY = 48
 # An energy window should hold many products.
 LONGEST_ENERGY_PRODUCT_S = 0.025
+# Each window takes 1.5 s of a sweep's minute, and `gemmeter.matmul` never runs these kernels.
+UNMETERED_IN_SWEEP = {("tensor", "tf32"), ("tensor", "fp16-fp32")}
 QUICK_LARGEST_SIZE = 8192
 
 
@@ -109,7 +111,8 @@ def choose_energy_cases(cases: list[Case], device: Device, sweep: bool = False) 
     """Choose one large case for each kernel and type on the device under test."""
     by_pair: dict[tuple[str, DType], list[Case]] = {}
     for case in cases:
-        if case.device == device.id and not absence(case):
+        is_left_out = sweep and (case.kernel, case.dtype) in UNMETERED_IN_SWEEP
+        if case.device == device.id and not absence(case) and not is_left_out:
             by_pair.setdefault((case.kernel, case.dtype), []).append(case)
     backend = backend_of(device.id)
     longest_s = LONGEST_ENERGY_PRODUCT_S if sweep else backend.longest_product_s

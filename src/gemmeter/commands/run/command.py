@@ -1,12 +1,15 @@
 """`gemmeter run`."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 from gemmeter.commands.options import command
 from gemmeter.commands.run.options import RunOptions
 from gemmeter.parsing.options import Option
 from gemmeter.records.errors import Exit, InputError
+from gemmeter.records.run import Run
 
 
 @command(
@@ -24,10 +27,6 @@ def main(
     status is 1 if a row was wrong or failed. With --against, it prints and exits as `compare` does.
     """
     from gemmeter.commands.run import study
-    from gemmeter.commands.run.view import view
-    from gemmeter.measure.study import conclude
-    from gemmeter.render.terminal import show
-    from gemmeter.stats.assessment import assess
 
     if "against" in given:
         given["against"] += tuple(more_bases)
@@ -35,7 +34,19 @@ def main(
     if more_bases or as_json:
         word = repr(more_bases[0]) if more_bases else "--json"
         raise InputError(f"unexpected {word}: it can only follow --against")
-    run = study.run(**given)
+    with ThreadPoolExecutor(1) as beside:
+        # The view takes up to a second to load, and can do so while the worker loads PyTorch.
+        beside.submit(import_module, "gemmeter.commands.run.view")
+        run = study.run(**given)
+    return _show(run, all_rows, is_quick=bool(given.get("quick")))
+
+
+def _show(run: Run, all_rows: bool, is_quick: bool) -> Exit:
+    from gemmeter.commands.run.view import view
+    from gemmeter.measure.study import conclude
+    from gemmeter.render.terminal import show
+    from gemmeter.stats.assessment import assess
+
     if run.model:
         from gemmeter.commands.model.view import view as model_view
 
@@ -43,7 +54,7 @@ def main(
     else:
         show(view(run, all_rows))
     status = conclude(run)
-    return assess(run).exit_status if given.get("quick") else status
+    return assess(run).exit_status if is_quick else status
 
 
 def _gate(options: RunOptions, all_rows: bool, as_json: bool) -> Exit:
