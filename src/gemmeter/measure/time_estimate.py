@@ -1,7 +1,7 @@
 """Predicting that a call would take too long, without making it."""
 
 from collections.abc import Callable, Hashable
-from math import inf, prod
+from math import inf
 
 from gemmeter.devices.backend import backend_of
 from gemmeter.records.problem import Problem
@@ -24,8 +24,9 @@ class TimeEstimator:
 
         This needs no probe. The time may grow with any side, and need not fall as another shrinks.
         """
+        m, n, k = problem.m, problem.n, problem.k
         bounds_s = (
-            time_s * prod(max(1, getattr(problem, side) / getattr(seen, side)) for side in "mnk")
+            time_s * max(1, m / seen.m) * max(1, n / seen.n) * max(1, k / seen.k)
             for (name, seen), time_s in self._times_s.items()
             if name == kernel
         )

@@ -136,10 +136,13 @@ def wrong_entries(problem: Problem, expected: Expected, c: Tensor) -> Tensor:
 def bounded_product(problem: Problem, a: Tensor, b: Tensor, where: str | None = None) -> Expected:
     """Yield the blocks of A B with their bounds, computed on the device `where` or else A's."""
     device = torch.device(where) if where else a.device
-    affordable = backend_of(str(device)).free_bytes() // (4 * BYTES_PER_BLOCK_ENTRY)
-    entries = backend_of(str(device)).reference_block_entries
-    while entries > max(affordable, _SMALLEST_BLOCK):
-        entries //= 4
+    backend, entries = backend_of(str(device)), _SMALLEST_BLOCK
+    # Asking how much memory is free takes longer than verifying a small product.
+    if max(a.numel(), b.numel(), problem.batch * problem.m * problem.n) > entries:
+        affordable = backend.free_bytes() // (4 * BYTES_PER_BLOCK_ENTRY)
+        entries = backend.reference_block_entries
+        while entries > max(affordable, _SMALLEST_BLOCK):
+            entries //= 4
     for block in blocks(_stack(a), _stack(b), entries, device):
         yield block, tolerance(problem, block)
 

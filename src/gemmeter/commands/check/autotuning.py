@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from gemmeter.kernels.user.errors import KernelError
 from gemmeter.measure.user_formula import formula_for
 from gemmeter.records.check import Trial
 
-_MOST_THREADS, _REHEARSAL_S = 12, 5.0
+_MOST_THREADS, _REHEARSAL_S = 16, 5.0
 _MOST_REFUSALS = 12
 """A configuration may not suit one shape, but each failure to compile it takes time."""
 
@@ -41,19 +41,22 @@ class Configurations:
             yield
 
     def turns(self, trial: Trial) -> Iterator[int]:
-        """Select in turn each configuration that the trial is run with.
-
-        Triton compiles anew for each mix of sizes that are 1, multiples of 16 or neither. Shapes
-        whose sizes are all of one kind get every configuration, and each other mix gets one.
-        """
-        kinds = [0 if size == 1 else 1 if size % 16 else 2 for size in (trial.m, trial.n, trial.k)]
-        gets_all = self._tries_all or set(kinds) in ({1}, {2})
-        self._offered, self.latest = 0, None
-        self.turn = 0 if gets_all else 9 * kinds[0] + 3 * kinds[1] + kinds[2]
+        """Select in turn each configuration that the trial is run with."""
+        self.select_one(trial)
         yield 0
-        for turn in range(1, self._offered if gets_all else 0):
+        for turn in range(1, self._offered if self._gets_all(trial) else 0):
             self.turn = turn
             yield turn
+
+    def select_one(self, trial: Trial, turn: int = 0) -> None:
+        """Select one of the trial's configurations. The turns go round and round them."""
+        m, n, k = _alignments(trial)
+        self._offered, self.latest = 0, None
+        self.turn = turn if self._gets_all(trial) else 9 * m + 3 * n + k
+
+    def _gets_all(self, trial: Trial) -> bool:
+        """Triton compiles anew for each mix of alignments, so a mixed shape gets only one."""
+        return self._tries_all or set(_alignments(trial)) in ({1}, {2})
 
     def _choose(self, configs: Sequence[Any], launches: Callable[[Any], bool]) -> Any:
         self._offered = max(self._offered, len(configs))
@@ -70,25 +73,36 @@ class Configurations:
         return configs[start]
 
 
-def compile_ahead(request: TrialRequest, watchdog: Watchdog) -> None:
-    """Fill Triton's disk cache for all trials, by going through them with no kernel launched.
+def _alignments(trial: Trial) -> tuple[int, ...]:
+    """Tell sizes apart as Triton does: 0 stands for 1, and 2 for a multiple of 16."""
+    return tuple(0 if size == 1 else 1 if size % 16 else 2 for size in (trial.m, trial.n, trial.k))
+
+
+@contextmanager
+def compiling_ahead(request: TrialRequest, watchdog: Watchdog) -> Iterator[None]:
+    """Fill Triton's disk cache beside the trials, by first going through them with no launches.
 
     That is done on a second copy of the user's code, whose state is then of no account. An error
     is ignored, since the trial that meets it again reports it.
     """
     device, threads = request.device, min(allowed_threads(), _MOST_THREADS)
     builds: dict[Hashable, Future[None]] = {}
-    claim = backend_of(device.id).claim
-    with ThreadPoolExecutor(threads, initializer=claim, initargs=(device,)) as pool:
+    pool = ThreadPoolExecutor(threads, initializer=backend_of(device.id).claim, initargs=(device,))
 
-        def on_launch(key: Hashable, build: Callable[[], None]) -> None:
-            if key not in builds:
-                builds[key] = pool.submit(build)
+    def on_launch(key: Hashable, build: Callable[[], None]) -> None:
+        if key not in builds:
+            builds[key] = pool.submit(build)
 
+    try:
         with suppress(KernelError, torch.OutOfMemoryError):
             _rehearse(request, on_launch)
-        for _ in as_completed(builds.values()):
+        # A trial that overtook the compilers would do their work again, and alone.
+        for _ in islice(as_completed(builds.values()), max(0, len(builds) - threads)):
             watchdog.restart()
+        yield
+    finally:
+        watchdog.restart()
+        pool.shutdown(cancel_futures=True)
 
 
 def _rehearse(
@@ -96,7 +110,9 @@ def _rehearse(
 ) -> None:
     kernel, device = replace(request.kernel, copy=1), request.device
     configurations = Configurations(request.has_one_shape, is_rehearsal=True)
-    every = [*request.trials, *request.regime_trials]
+    # Screened shapes are too many to go through, so one stands for each mix of alignments.
+    mixes = {(_alignments(t), t.layout, t.fused): t for t in request.screened_trials}
+    every = [*request.trials, *mixes.values(), *request.regime_trials]
     with configurations.imposed():
         kernel.load()
         deadline_s = time.monotonic() + _REHEARSAL_S

@@ -6,7 +6,6 @@ working precision. Only a result that stands out from that one goes to the verif
 
 import math
 import time
-from collections.abc import Iterable
 from functools import cache
 
 import torch
@@ -28,7 +27,7 @@ from gemmeter.records.problem import DType, Problem
 
 _PERIOD = 1_000_003
 """The operands' values repeat after this many. It is prime, so that no two rows are alike."""
-_FENCE_ENTRIES = 256
+_FENCE_ENTRIES = 1024
 _FULL_FP32 = Problem(m=1, n=1, k=1, dtype="fp32")
 
 
@@ -41,38 +40,34 @@ class Screen:
         vectors = Problem(m=1, n=1, k=_PERIOD, dtype=dtype)
         self._values = [x.flatten() for x in inputs.operands(vectors, device.id, seed=seed)]
         self._outputs = inputs.poisoned_output(vectors, device.id).flatten()
+        self._pristine = self._fenced_output((0,))[1].clone()
         self.took_s = 0.0
-        """The time that the kernel's calls took on the latest shape."""
+        """The time that the kernel's latest call took."""
 
-    def fault_at(self, trial: Trial, turns: Iterable[object]) -> Fault | None:
-        """Call the kernel once for each of `turns`, and return its first fault."""
+    def fault_at(self, trial: Trial) -> Fault | None:
         formula = formula_for(trial, self._device, [self._kernel])
         a = self._operand(0, trial.m, trial.k, trial.layout[0])
         b = self._operand(1, trial.k, trial.n, trial.layout[1])
         operands = formula.completed(a, b, self._seed)
         out, fence = self._fenced_output(formula.result_shape)
+        formula.reset(out, operands)
         call = formula.bind(self._kernel.prepare(trial, self._device), operands, out)
-        c, estimate, self.took_s = None, None, 0.0
-        for _ in turns:
-            if c is not None:  # The next result may be given the same memory.
-                inputs.poison(c.detach())
-            formula.reset(out, operands)
-            started_s = time.perf_counter()
-            with torch_threads(self._device.threads):
-                c = as_tensor(call(), trial, self._device.id)
-            self._backend.synchronize()
-            self.took_s += time.perf_counter() - started_s
-            if form := formula.malformed(c):
-                return Fault(kind="wrong form", message=form)
-            # This comes after the call, so that a change to the operands shows as well.
-            estimate = self._estimate(formula, operands) if estimate is None else estimate
-            sizes = _peak(estimate), _peak(estimate - c.detach()), _peak(fence - OUTPUT_FENCE)
-            size, error, breach = torch.stack(sizes).tolist()
-            if breach:
-                return Fault(kind="write outside", message="values were written past the end of C")
-            is_close = error <= size * _allowance(trial.dtype, trial.k.bit_length())
-            if not is_close and (fault := formula.verify(operands, [c])[0].fault):
-                return Fault(kind="wrong values", message=fault)
+        started_s = time.perf_counter()
+        with torch_threads(self._device.threads):
+            c = as_tensor(call(), trial, self._device.id)
+        self._backend.synchronize()
+        self.took_s = time.perf_counter() - started_s
+        if form := formula.malformed(c):
+            return Fault(kind="wrong form", message=form)
+
+        # This comes after the call, so that a change to the operands shows as well.
+        estimate = self._estimate(formula, operands)
+        size, error = _peaks(estimate, estimate - c.detach())
+        if not torch.equal(fence, self._pristine):
+            return Fault(kind="write outside", message="values were written past the end of C")
+        is_close = error <= size * _allowance(trial.dtype, trial.k.bit_length())
+        if not is_close and (wrong := formula.verify(operands, [c])[0].fault):
+            return Fault(kind="wrong values", message=wrong)
         return None
 
     def _operand(self, place: int, rows: int, columns: int, order: str) -> Tensor:
@@ -84,9 +79,9 @@ class Screen:
         return cut.view(rows, columns) if order == "r" else cut.view(columns, rows).mT
 
     def _fenced_output(self, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        """Return an output, and the row that follows it, where a store with no guard lands."""
+        """Return an output, and the memory just after it, where a store with no guard lands."""
         entries = math.prod(shape)
-        end = entries + math.prod(shape[-1:]) + _FENCE_ENTRIES
+        end = entries + _FENCE_ENTRIES
         if end > len(self._outputs):
             self._outputs = self._outputs.new_empty(2 * end)
         fence = self._outputs[entries:end].view(torch.int16).fill_(OUTPUT_FENCE)
@@ -101,10 +96,10 @@ class Screen:
         return estimate(*(x.to(working) for x in operands), None)
 
 
-def _peak(values: Tensor) -> Tensor:
-    """Return the largest size among the values, which is NaN if one of them is."""
-    least, most = torch.aminmax(inputs.real_view(values))
-    return torch.maximum(most, -least)
+def _peaks(*tensors: Tensor) -> list[float]:
+    """Return the largest size of an entry in each tensor, which is NaN if an entry is."""
+    ends = torch.stack([end for each in tensors for end in inputs.real_view(each).aminmax()])
+    return [max(most, -least) for least, most in ends.view(-1, 2).tolist()]
 
 
 @cache

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gemmeter.commands.check import trials
-from gemmeter.commands.check.autotuning import Configurations, compile_ahead
+from gemmeter.commands.check.autotuning import Configurations, compiling_ahead
 from gemmeter.commands.check.diagnosis import diagnose, left_over
 from gemmeter.commands.check.guarded_call import GuardedCall, GuardedKernel, torch_threads
 from gemmeter.commands.check.inspection import is_triton
@@ -84,7 +84,7 @@ def run(request: TrialRequest, watchdog: Watchdog) -> Iterator[Trial | TrialResu
             with ExitStack() as stack:
                 if is_triton(request.kernel):
                     if request.thorough and request.device.is_gpu:
-                        compile_ahead(request, watchdog)
+                        stack.enter_context(compiling_ahead(request, watchdog))
                     stack.enter_context(loop.configurations.imposed())
                 yield from loop.run()
         except KernelError as error:
@@ -174,9 +174,10 @@ class _TrialLoop:
         self.current = trial
         yield trial
         self.watchdog.restart()
+        self.configurations.select_one(trial, self.results.coverage.screened)
         try:
             with self._threads_for(trial):
-                fault = self._screener.fault_at(trial, self.configurations.turns(trial))
+                fault = self._screener.fault_at(trial)
         except torch.OutOfMemoryError:
             self.results.left_out[trial] = _NO_MEMORY
             return
@@ -347,7 +348,7 @@ class _TrialLoop:
 
     def _repeat(self, guarded: GuardedKernel) -> GuardedCall:
         operands = guarded.operands(seed := self._seed())
-        next(self.configurations.turns(guarded.trial))
+        self.configurations.select_one(guarded.trial)
         first, coverage = guarded.call(operands), self.results.coverage
         deadline_s = time.monotonic() + _REPEATING_S
         call = first
