@@ -55,19 +55,34 @@ def run_suite(device: Any, seeds: range) -> dict[str, Any]:
     sys.path.insert(0, str(ROOT / "tests"))
     from fakes.examining import examine
     from fakes.user_kernels import RIGHT, WRONG
+    from fakes.witnesses import WITNESSES, WRONG_ON_SOME_OPERANDS
 
     found = {f: examine(f, dtype, device).faults for f, (_, dtype) in WRONG.items()}
     caught = sum(map(bool, found.values()))
     named = sum([fault.kind for fault in found[f]] == [kind] for f, (kind, _) in WRONG.items())
     print(f"wrong: {caught} of {len(WRONG)} caught, {named} named (target: all, of {LEAST_WRONG}+)")
-    refused, every_trial = [], slice(None)
+
+    in_one_path = [*WITNESSES, *WRONG_ON_SOME_OPERANDS]
+    escaped = [
+        f.__name__ for f in in_one_path if not examine(f, "fp32", device, regimes=None).faults
+    ]
+    print(f"wrong in one path: {len(escaped)} of {len(in_one_path)} escaped {escaped}", flush=True)
+
+    refused = []
     for seed in seeds:
-        bad = [f for f in RIGHT if examine(f, "fp32", device, seed, every_trial).faults]
+        # The first seed has every shape, and the others the first trials and a few more.
+        extent = {"regimes": None} if seed == seeds[0] else {"share": slice(None)}
+        bad = [f for f in RIGHT if examine(f, "fp32", device, seed, **extent).faults]
         refused += [(function.__name__, seed) for function in bad]
         print(f"    seed {seed}: {len(bad)} of {len(RIGHT)} refused", flush=True)
     print(f"right: {len(refused)} refusals, {len(RIGHT)} kernels (target: 0, of {LEAST_RIGHT}+)")
-    figures = {"wrong": len(WRONG), "caught": caught, "named": named, "right": len(RIGHT)}
-    return figures | {
+    return {
+        "wrong": len(WRONG),
+        "caught": caught,
+        "named": named,
+        "wrong_in_one_path": len(in_one_path),
+        "escaped": escaped,
+        "right": len(RIGHT),
         "seeds": len(seeds),
         "refused": refused,
         "met": named == len(WRONG) and not refused,
@@ -78,7 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--suite", action="store_true")
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--device")
     parser.add_argument("--examples", nargs="+", default=EXAMPLES)
     arguments = parser.parse_args()

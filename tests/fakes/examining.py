@@ -2,6 +2,7 @@
 
 from fakes.worker import InlineWorker
 
+from gemmeter.commands.check.options import CheckOptions
 from gemmeter.commands.check.request import TrialRequest, run_trials
 from gemmeter.commands.check.trials import later_trials, make_trials
 from gemmeter.kernels.user.loader import UserKernel
@@ -30,6 +31,7 @@ def examine(
         thorough=not share,
         regime_trials=later[:regimes],
         screened_trials=screened[:regimes],
+        regime_limit_s=CheckOptions(kernel=None).trial_time_s,
     )
     results = run_trials(worker or InlineWorker(), request, lambda _: None)
     assert not results.error

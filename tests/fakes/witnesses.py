@@ -4,6 +4,7 @@ These stay out of the kernels' own files, whose numbers `check` reads.
 """
 
 from fakes import dispatching_kernels as dispatching
+from fakes import heuristic_kernels as heuristic
 from fakes import library_kernels as library
 
 WITNESSES = {
@@ -64,7 +65,42 @@ WITNESSES = {
     library.large_weights_are_packed_once: (8, 1024, 1024),
     library.strassen_peels_k_only_with_another_size: (512, 512, 513),
     library.tiny_product_unrolls_k_by_four: (5, 3, 6),
+    heuristic.eight_partitions_round_down: (32, 32, 528),
+    heuristic.long_vector_takes_too_wide_a_step: (1, 8, 130),
+    heuristic.unpacked_path_swaps_its_edge_kernels: (13, 24, 9),
+    heuristic.extended_last_block_is_not_extended: (201, 201, 260),
+    heuristic.generated_code_has_too_few_registers: (16, 30, 9),
+    heuristic.thin_panel_is_widened_once_too_often: (2, 600, 20),
+    heuristic.threads_beyond_the_blocks_take_a_block: (32, 40, 512),
+    heuristic.blocking_for_the_second_cache_is_off: (600, 128, 128),
+    heuristic.curve_needs_a_square_of_blocks: (64, 128, 3000),
+    heuristic.aliased_pitch_is_padded_for_one_operand: (64, 1024, 400),
+    heuristic.reduction_across_threads_skips_one: (32, 64, 1200),
+    heuristic.fewer_rows_pick_the_next_microkernel: (5, 13, 3),
+    heuristic.padding_for_compute_bound_shapes_is_left_in: (400, 401, 400),
+    heuristic.tall_skinny_reduction_has_two_limits: (10240, 24, 24),
+    heuristic.chunk_of_fifty_rows_loses_its_rest: (10, 32, 32),
+    heuristic.group_size_is_assumed_to_divide_the_split: (8, 64, 1152),
+    heuristic.router_kernel_has_one_bad_instance: (9, 256, 7168),
+    heuristic.fused_projection_is_known_by_its_width: (1, 3840, 2560),
+    heuristic.vocabulary_path_needs_even_rows: (2, 50257, 64),
+    heuristic.bucket_above_1024_rounds_to_the_wrong_side: (1100, 64, 64),
+    heuristic.least_waste_picks_a_tile_of_160: (1152, 1920, 8),
+    heuristic.staggered_start_wraps_too_early: (200, 3, 2048),
+    heuristic.resident_b_forgets_the_barriers: (256, 224, 224),
+    heuristic.two_waves_exactly_skip_the_second: (768, 1152, 4),
+    heuristic.raster_order_flips_without_its_bounds: (384, 512, 8),
+    heuristic.aligned_shader_is_chosen_on_k_alone: (40, 41, 2048),
+    heuristic.indirect_path_pads_to_the_wrong_tile: (640, 640, 496),
+    heuristic.head_sized_k_has_one_bad_case: (128, 128, 136),
+    heuristic.low_rank_expansion_slices_unevenly: (4, 1088, 8),
+    heuristic.recursion_splits_an_odd_middle_twice: (100, 100, 203),
 }
+ESCAPING = (
+    heuristic.tall_skinny_reduction_has_two_limits,
+    heuristic.indirect_path_pads_to_the_wrong_tile,
+)
+"""No shape that a CPU gets with the default seed shows these kernels' mistakes."""
 WRONG_ON_SOME_OPERANDS = {
     library.outlier_columns_count_twice: "hard inputs",
     library.sparse_path_closes_up_empty_rows: "hard inputs",

@@ -6,7 +6,7 @@ from gemmeter.kernels.user.numbers import _numbers, numbers_in
 
 
 def test_only_what_the_function_reaches_is_read_and_the_files_beside_it(tmp_path):
-    (tmp_path / "tiles.py").write_text('SOURCE = "kernel.cuh"\nWIDTH = 96\n')
+    (tmp_path / "tiles.py").write_text('SOURCE = "kernel.cuh"\nwidth = 96\n')
     (tmp_path / "kernel.cuh").write_text("if (size_m <= 24u && N % 1'024 == 0) x = 0.5f;")
     (tmp_path / "k.py").write_text("""import tiles
 TABLE = {(1280, 8_192): 3}
@@ -20,6 +20,11 @@ def f(a, b, fp16=False): return choose(*b.shape) or 10**12
     assert [number.sides for number in found[-4:-1]] == ["kmn", "m", "n"]
 
 
-@given(st.text("0123456789_' mnk<=.;\n"))
+def test_constants_count_where_they_are_used_and_so_do_their_products():
+    found = _numbers("#define HEADS 20\nWIDTH, DEPTH = 64, 5\nif (n == 3 * HEADS * WIDTH) x;")
+    assert [value for value, sides in found if sides == "n"] == [3, 20, 64, 3840]
+
+
+@given(st.text("0123456789_' mnkAB*,<=.;\n"))
 def test_any_text_gives_sizes_that_can_be_tried(text):
     assert all(1 < number.value <= 2**18 and number.sides for number in _numbers(text))

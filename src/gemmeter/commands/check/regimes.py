@@ -32,7 +32,7 @@ _UNROLLED = 16
 _CANDIDATES, _LEADERS, _SCREENED_DRAWS = 5000, 60, 10_000
 _NEARBY = 3
 """This many numbers on each side of one in the source are taken to belong with it."""
-_LEAST_IN_TABLE, _TABLE_BATCHES = 100, (1, 16, 100)
+_LEAST_IN_TABLE, _TABLE_BATCHES, _MOST_BATCH = 100, (16, 1, 100), 256
 # Tables of tuned kernels are keyed on the layers of well-known models.
 _LAYERS = ((4096, 4096), (11008, 4096), (4096, 11008), (14336, 4096), (4096, 14336), (8192, 8192))
 
@@ -59,7 +59,7 @@ class _Costs(NamedTuple):
 _TRIAL_COSTS = {False: _Costs(3e-3, 4e-8, 1e-10, 1.5, 3), True: _Costs(8e-3, 5e-10, 1e-12, 0.2, 2)}
 _SCREENING_COSTS = {
     False: _Costs(3e-4, 3e-9, 4e-11, 0.1, 7),
-    True: _Costs(5e-4, 2e-11, 1e-13, 0.02, 3),
+    True: _Costs(7e-4, 2e-11, 1e-13, 0.02, 3),
 }
 
 
@@ -131,7 +131,13 @@ def screened_shapes(
 
     take(_near_cubes(), 0.1, 0)
     take((_draw(chance, limits.square) for _ in range(_SCREENED_DRAWS)), 0.4, 0.6)
-    take(sorted(_table_entries(numbers), key=costs.of), 0.2, 0)
+    # Every entry gets the first batch before any gets a second.
+    entries = sorted(
+        _table_entries(numbers), key=lambda s: (s[0] != _TABLE_BATCHES[0], costs.of(s))
+    )
+    take(entries, 0.2, 0)
+    layers = chance.choices(entries, k=_SCREENED_DRAWS) if entries else ()
+    take(((math.ceil(_MOST_BATCH ** chance.random()), n, k) for _, n, k in layers), 0.1, 0.3)
     groups = chance.choices(_groups(numbers), k=_SCREENED_DRAWS) if numbers else ()
     take((_draw_near(chance, group) for group in groups), 0.6, 0.3)
     return chance.sample(list(chosen), len(chosen))
@@ -141,7 +147,13 @@ def _near_cubes() -> Iterator[Sizes]:
     """Yield each mix of alignments at sizes that are large every way, which draws seldom afford."""
     for side in (128, 256, 512, 1024, 2048, 4096):
         yield from ((side + m, side + n, side + k) for m, n, k in product((0, 1, 2), repeat=3))
-        yield from ((side + more, side + more, side + more) for more in (4, 8, 16, 32, 64))
+        for size in (side + more for more in (4, 8, 16, 32, 64)):
+            yield from (
+                (size, size, size),
+                (size, side, side),
+                (side, size, side),
+                (side, side, size),
+            )
 
 
 def _groups(numbers: Numbers) -> list[Numbers]:
@@ -153,11 +165,10 @@ def _groups(numbers: Numbers) -> list[Numbers]:
 def _table_entries(numbers: Numbers) -> Iterator[Sizes]:
     """Take two large numbers in a row for a layer's sizes, and three for a whole shape."""
     values = [number.value for number in numbers]
-    large = [value if value >= _LEAST_IN_TABLE else 0 for value in values]
-    for pair in filter(all, pairwise(large)):
+    for pair in pairwise(value for value in values if value >= _LEAST_IN_TABLE):
         yield from ((m, n, k) for m in _TABLE_BATCHES for n, k in permutations(pair))
-    for m, n, k in zip(values, large[1:], large[2:], strict=False):
-        yield from ((m, n, k), (m, k, n)) if n and k else ()
+    for m, *layer in zip(values, values[1:], values[2:], strict=False):
+        yield from ((m, n, k) for n, k in permutations(layer) if min(layer) >= _LEAST_IN_TABLE)
 
 
 def _draw_near(chance: random.Random, numbers: Numbers) -> Sizes:
