@@ -32,6 +32,8 @@ class KernelCosts(Record):
     add_us_per_mb: NonNegativeFloat
     ragged_write_ns: NonNegativeFloat
     """Each entry of a C with unaligned rows costs this."""
+    serial_share: NonNegativeFloat = 0.2
+    """This share of those writes is not hidden behind the next tile's sums."""
     straddling_line_ns: NonNegativeFloat
     """Each row of a step's tiles costs this, and twice this if it starts inside a sector."""
 

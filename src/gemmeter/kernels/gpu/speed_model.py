@@ -40,6 +40,7 @@ def _product_us(
 ) -> float:
     batch, m, n, k = geometry.size
     operands = geometry.a, geometry.bt
+    distinct = 0.5 if geometry.is_symmetric else 1
     k_splits = tiling[0].schedule.k_splits
     straddles = [place not in prepared and _straddles(view) for place, view in enumerate(operands)]
     ragged = k_splits == 1 and geometry.c.form.vector == 1
@@ -52,15 +53,18 @@ def _product_us(
         multiply_us = schedule.k_split_depth / step * step_us + own.tile_us
         write_us = ragged * tile.m * tile.n * costs.ragged_write_ns / 1e3
         waves = ceil_div(schedule.work_tiles, sm_count)
-        busy_us += costs.launch_us + max(waves, 1 + own.lone_share) * max(multiply_us, write_us)
+        shorter_us, longer_us = sorted((multiply_us, write_us))
+        # Writing overlaps the next tile's sums, as far as the kernel lets it. The last has none.
+        exposed_us = shorter_us * (1 + (waves - 1) * costs.serial_share)
+        busy_us += costs.launch_us + max(waves, 1 + own.lone_share) * longer_us + exposed_us
 
-    read_mb = batch * (m + n) * _padded(k, 64) * geometry.a.dtype.itemsize / 1e6
+    read_mb = distinct * batch * (m + n) * _padded(k, 64) * geometry.a.dtype.itemsize / 1e6
     written_mb = (geometry.c.nbytes if k_splits == 1 else 4 * k_splits * batch * m * n) / 1e6
     memory_us = (read_mb + written_mb) * costs.memory_us_per_mb
     # The two overlap, but not wholly when they are about as long.
     total_us: float = (busy_us**3 + memory_us**3) ** (1 / 3)
     if prepared:
-        prepared_mb = sum(operands[place].nbytes for place in prepared) / 1e6
+        prepared_mb = distinct * sum(operands[place].nbytes for place in prepared) / 1e6
         total_us += costs.prepare_us + prepared_mb * costs.prepare_us_per_mb
     if k_splits > 1:
         total_us += (k_splits + 5) * costs.k_split_us + written_mb * costs.add_us_per_mb
@@ -103,7 +107,9 @@ def residues_us(geometry: Geometry, sm_count: int, costs: Roofline, passes: floa
     # Each tile comes once for each of at least 14 planes, and the last wave may be nearly empty.
     entries = (tiles.work_tiles + sm_count / 14) * _RESIDUE_TILE.m * _RESIDUE_TILE.n
     compute_us = 2 * entries * (_padded(k, _RESIDUE_TILE.k) + _STORE_DEPTH) / costs.tflops / 1e6
-    return costs.launch_us + compute_us + passes * _memory_us(geometry, costs)
+    # A symmetric product converts one operand, and rebuilds half of C, which is then mirrored.
+    memory_us = _memory_us(geometry, costs) * (0.55 if geometry.is_symmetric else 1)
+    return costs.launch_us + compute_us + passes * memory_us
 
 
 def _padded(length: int, multiple: int) -> int:
