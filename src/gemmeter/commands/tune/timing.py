@@ -20,11 +20,12 @@ from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.interface import Product
 from gemmeter.measure import inputs
 from gemmeter.measure.operation import Gemm
-from gemmeter.measure.sampling import Policy, take_turns
+from gemmeter.measure.timers import Timer
 from gemmeter.records.environment import Device
 
-_ON_DEVICE = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0, rest_ratio=1)
-_IN_A_LOOP = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.03)
+_ROUNDS = 3
+"""The model's own error is several times that of so few samples."""
+_CLOSE_ROUNDS = 15
 _HOST_CALLS, _HOST_ROUNDS = 15, 11
 """So few calls fit the driver's queue, and so never wait for the GPU."""
 
@@ -42,11 +43,14 @@ def time_tilings(drawn: Drawn, gpu: Gpu, device: Device) -> ShapeTimes:
 
 def gain_in_a_loop(drawn: Drawn, device: Device) -> float:
     """Return PyTorch's time over `gemmeter.matmul`'s, as a Python program sees them."""
-    theirs_us, ours_us = times_us(drawn, device, [lambda a, b, _: matmul(a, b)], in_a_loop=True)
+    ours: list[Product] = [lambda a, b, _: matmul(a, b)]
+    theirs_us, ours_us = times_us(drawn, device, ours, in_a_loop=True)
+    if ours_us > theirs_us:  # A loss costs a whole family its small gains, so it must be real.
+        theirs_us, ours_us = times_us(drawn, device, ours, in_a_loop=True, rounds=_CLOSE_ROUNDS)
     return theirs_us / ours_us
 
 
-def times_us(drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: bool) -> list[float]:
+def times_us(drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: bool, rounds: int = _ROUNDS) -> list[float]:
     """Check our products, and return the time of PyTorch's call and then of each."""
     backend_of(device.id).release_cached()
     gemm = Gemm(drawn.problem, device, cache="warm" if in_a_loop else "cold")
@@ -62,8 +66,16 @@ def times_us(drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: b
         gemm.timer(product, out, gemm.time_once(product, out), as_graph=not in_a_loop)
         for product, out in zip(products, results, strict=True)
     ]
-    timings = take_turns(timers, _IN_A_LOOP if in_a_loop else _ON_DEVICE)
-    return [1e6 * median(timing.samples_s) for timing in timings]
+    # A rest keeps a burst under the power limit, but a governor would lower the clock.
+    rests = not (in_a_loop or backend_of(device.id).has_governor())
+    samples_s = [[_sample_s(timer, rests) for timer in timers] for _ in range(rounds)]
+    return [1e6 * median(own) for own in zip(*samples_s, strict=True)]
+
+
+def _sample_s(timer: Timer, rests: bool) -> float:
+    call_s = timer.sample()
+    time.sleep(rests * call_s * timer.count)
+    return call_s
 
 
 def host_times_us(shapes: Sequence[Drawn], device: Device) -> list[tuple[float, float]]:

@@ -62,9 +62,10 @@ def multiply_tile(
     """
     batch, first, last = k_range(plane, schedule)
     depth = first // STEP * STEP + tl.arange(0, STEP)
-    # A line past the edge repeats the last one and needs no mask, if that keeps loads contiguous.
-    a_rows = rows if A_FORM.column_major else tl.minimum(rows, a_extent.rows - 1)
-    b_cols = tl.minimum(cols, b_extent.cols - 1) if B_FORM.column_major else cols
+    # Lines past the edge wrap around and need no mask, if that keeps loads contiguous. If they all
+    # repeated the last line, every SM would queue for the one slice of L2 that holds it.
+    a_rows = rows if A_FORM.column_major else rows % a_extent.rows
+    b_cols = cols % b_extent.cols if B_FORM.column_major else cols
     masked_rows = rows[:, None] if A_FORM.column_major else tl.zeros((1, 1), tl.int32)
     masked_cols = tl.zeros((1, 1), tl.int32) if B_FORM.column_major else cols[None, :]
     a_tile = pointers(a, a_extent, batch, a_rows[:, None], depth[None, :], A_FORM)
