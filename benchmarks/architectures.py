@@ -22,7 +22,7 @@ from shapes import random_problems
 
 import gemmeter
 from gemmeter.commands.tune.outcome import Drawn
-from gemmeter.dropin.dispatch import Route, choose
+from gemmeter.dropin.dispatch import Route, choose, is_surely_declined
 from gemmeter.kernels.gpu.arch import gpu_at
 from gemmeter.measure import inputs
 from gemmeter.measure.sampling import Policy, take_turns
@@ -58,7 +58,7 @@ def in_loops(drawn: Drawn) -> dict:
     a, b = inputs.operands(drawn.problem, DEVICE)
     b = a.mT if drawn.is_symmetric else b
     calls = [partial(gemmeter.matmul, a, b), partial(torch.matmul, a, b)]
-    for call in calls:
+    for call in 2 * calls:
         call()
     call_s = WallTimer(calls[1:], 1, 0, DEVICE).sample()
     timers = [WallTimer([call], 1 + int(LOOP_S / call_s), call_s, DEVICE) for call in calls]
@@ -68,7 +68,8 @@ def in_loops(drawn: Drawn) -> dict:
             break
     return drawn.problem.model_dump(exclude={"fused"}) | {
         "is_symmetric": drawn.is_symmetric,
-        "is_ours": isinstance(choose(a, b), Route),
+        "is_ours": isinstance(choose(a, b), Route)
+        and not is_surely_declined(a.shape, b.shape, a.dtype),
         "time_s": float(f"{time_s:.4g}"),
         "torch_s": float(f"{torch_s:.4g}"),
     }

@@ -24,7 +24,7 @@ class TunableGpu:
 
     def __init__(self, monkeypatch, fp32=19, fp16=300, fp64=19, capability=(8, 0)):
         self.fp32, self.fp16, self.wrong, self.slow_in_a_loop = fp32, fp16, set(), set()
-        self.fp64, self.idle_looks = fp64, math.inf
+        self.fp64, self.int8, self.idle_looks = fp64, 2 * fp16, math.inf
         self._noise = random.Random(0)
         major, minor = capability
         facts = SimpleNamespace(
@@ -40,9 +40,7 @@ class TunableGpu:
         monkeypatch.setattr(proofs, "prove", self._prove)
         monkeypatch.setattr(timing, "times_us", lambda d, *_, **__: [self.cublas_us(d.problem)])
         monkeypatch.setattr(timing, "time_tilings", self._time_tilings)
-        monkeypatch.setattr(
-            timing, "host_times_us", lambda cubes, _: [(10, _HOST_US) for _ in cubes]
-        )
+        monkeypatch.setattr(timing, "host_times_us", lambda *_: (10, _HOST_US))
         monkeypatch.setattr(steps, "Sharing", lambda *_: self)
         monkeypatch.setattr(timing, "gain_in_a_loop", lambda drawn, _: self.gain(drawn))
         gpu_at.cache_clear()
@@ -54,7 +52,7 @@ class TunableGpu:
     def cublas_us(self, problem):
         aligned = (problem.n | problem.k) % 8 == 0
         sixteen_bit = self.fp16 / (1.2 if aligned else 4)
-        rates = {"fp32": self.fp32, "int8": 2 * self.fp16, "fp64": self.fp64}
+        rates = {"fp32": self.fp32, "int8": self.int8, "fp64": self.fp64}
         rate = rates.get(problem.real_dtype, sixteen_bit)
         return 6 + problem.flops / rate / 1e6 + _traffic_us(problem)
 

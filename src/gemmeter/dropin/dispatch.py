@@ -37,6 +37,8 @@ LEAST_WORK = 10**9
 _SHORT_IN_16_BITS = (8, 50), (2, 3)
 """Where N and K are multiples of the first number, cuBLAS is so fast that LEAST_WORK grows by the
 second."""
+FULL_RATE_SIDE = 8192
+"""If M, N and K all reach this, the model errs about as it does on the cube of this side."""
 _NARROWEST = 16
 """Below this size cuBLAS has kernels for vectors, which the speed model does not describe."""
 
@@ -175,7 +177,10 @@ def _beats_cublas(geometry: Geometry, plan: LaunchPlan, profile: Profile) -> boo
     """Tell whether our plan is predicted to win by more than the model's error."""
     from gemmeter.kernels.gpu.speed_model import cublas_family
 
-    margin = profile.margins.get(cublas_family(geometry, plan.gpu.ordinal))
+    family = cublas_family(geometry, plan.gpu.ordinal)
+    margin = profile.margins.get(family)
+    if min(geometry.size[1:]) >= FULL_RATE_SIDE:
+        margin = profile.full_rate_margins.get(family, margin)
     return margin is not None and predicted_gain(geometry, plan, profile) > margin
 
 
@@ -196,9 +201,7 @@ def predicted_gain(geometry: Geometry, plan: LaunchPlan, profile: Profile) -> fl
         ours_us = model.split_us(geometry, gpu.sm_count, arch.split_tiling(geometry, gpu))
     else:
         ours_us = model.tensor_us(geometry, gpu.sm_count, arch.tensor_tiling(geometry, gpu))
-    host_us = profile.host.start_us(len(plan.launches))
-    cublas_us = roofline_us(geometry, profile.cublas[family])
-    return cublas_us / max(ours_us, host_us)
+    return roofline_us(geometry, profile.cublas[family]) / max(ours_us, profile.host_us)
 
 
 def _meta_tensor(signature: Signature) -> Tensor:

@@ -46,22 +46,6 @@ class Roofline(Record):
     memory_us_per_mb: NonNegativeFloat
 
 
-class HostCosts(Record):
-    """These are Python's times for one call, which bound a loop of short products."""
-
-    call_us: NonNegativeFloat
-    launch_us: NonNegativeFloat
-    """`gemmeter.matmul` takes the first, and the second for each kernel that it starts."""
-    pytorch_us: PositiveFloat
-    """`torch.matmul` takes this long, which tells how fast the host is."""
-
-    def start_us(self, launches: int) -> float:
-        return self.call_us + self.launch_us * launches
-
-    def slowed(self, factor: float) -> "HostCosts":
-        return HostCosts(**{name: factor * time_us for name, time_us in self})
-
-
 class Profile(Record):
     """A family is a kind of product for which cuBLAS has kernels of its own."""
 
@@ -76,7 +60,12 @@ class Profile(Record):
     """By family, cuBLAS at its best: few shapes run faster, and many run slower."""
     margins: dict[str, PositiveFloat]
     """A product is taken if its predicted gain is above its family's margin."""
-    host: HostCosts
+    full_rate_margins: dict[str, PositiveFloat] = {}
+    """These replace the margins where M, N and K are so large that only the full rates count."""
+    host_us: NonNegativeFloat
+    """In a loop, Python takes this long over a product that runs on our kernels."""
+    pytorch_host_us: PositiveFloat
+    """It takes this long over `torch.matmul`, which tells how fast the host is."""
     checksum: str | None = None
 
     def __eq__(self, other: object) -> bool:

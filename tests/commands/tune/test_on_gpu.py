@@ -26,4 +26,4 @@ def test_our_kernels_are_proved_and_timed(arch, dtype):
     problem = Drawn(Problem(m=1024, n=1024, k=1024, layout="rc", dtype=dtype))
     assert min(timing.time_tilings(problem, gpu, device).ours_us.values()) > 1
     assert timing.gain_in_a_loop(problem, device) > 0
-    assert min(timing.host_times_us([problem], device)[0]) > 1
+    assert min(timing.host_times_us(problem, device)) > 1

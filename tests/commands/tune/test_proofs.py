@@ -54,7 +54,7 @@ def test_each_tiling_is_checked_before_it_is_timed(kernel):
     times = timing.time_tilings(problem, A100, cpu)
     assert len(times.ours_us) == 2
     assert min(times.cublas_us, *times.ours_us.values(), timing.gain_in_a_loop(problem, cpu)) > 0
-    assert min(timing.host_times_us([problem], cpu)[0]) > 0
+    assert min(timing.host_times_us(problem, cpu)) > 0
     symmetric = Drawn(Problem(m=48, n=48, k=512, layout="rc", dtype="fp32"), is_symmetric=True)
     assert timing.time_tilings(symmetric, A100, cpu).ours_us
     kernel(lambda x: x.bfloat16().double())

@@ -8,7 +8,7 @@ from fakes.cli import gemmeter as command_line
 
 import gemmeter
 from gemmeter.commands.info.study import _profile_state
-from gemmeter.commands.tune.shapes import ShapeLimits, random_shapes
+from gemmeter.commands.tune.shapes import ShapeLimits, cube, random_shapes
 from gemmeter.dropin.dispatch import Declined, Route, choose_for
 from gemmeter.kernels.gpu import profiles
 from gemmeter.kernels.gpu.arch import gpu_at, profile_kind
@@ -16,6 +16,7 @@ from gemmeter.kernels.gpu.plan import meta_tensors
 from gemmeter.kernels.gpu.views import signature_of
 from gemmeter.records.environment import Device
 from gemmeter.records.problem import Problem
+from gemmeter.records.profile import Profile
 
 pytest.importorskip("triton")
 
@@ -87,6 +88,25 @@ def test_a_loss_on_a_fresh_shape_overrules_the_model(simulate):
     assert not any(isinstance(route(*gain.drawn), Route) for gain in lost)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("gain", [0.97, 1.07])
+def test_a_small_gain_is_taken_only_at_the_full_rates(simulate, gain):
+    card, largest = simulate(fp16=900), cube("int8", 8192)
+    for _ in range(5):
+        card.int8 *= card.gain(largest) / gain
+    gemmeter.tune(shapes=100, progress=False)
+    assert route(*cube("int8", 8064)) is Declined.NO_GAIN
+    assert isinstance(route(*largest), Route) == (gain > 1)
+
+
+def test_the_shipped_profile_allows_for_a_slow_host(monkeypatch):
+    made = Profile.model_validate_json((profiles._KERNELS / "sm90/profile.json").read_bytes())
+    monkeypatch.setattr(profiles, "_SLOW_HOST_US", 2 * made.pytorch_host_us)
+    assert profiles.shipped("sm90").host_us == pytest.approx(2 * made.host_us)
+    monkeypatch.setattr(profiles, "_SLOW_HOST_US", made.pytorch_host_us / 2)
+    assert profiles.shipped("sm90").host_us == made.host_us
+
+
 @pytest.mark.parametrize("idle_looks", [0, pytest.param(50, marks=pytest.mark.slow)])
 def test_timings_beside_another_program_are_not_stored(simulate, idle_looks):
     simulate().idle_looks = idle_looks
@@ -116,7 +136,7 @@ def test_there_is_nothing_to_tune_on_a_cpu():
     [
         (lambda text: text, "tuned"),
         (lambda text: text[:-20], "damaged"),
-        (lambda text: text.replace("49.6", "4.96"), "damaged"),
+        (lambda text: text.replace('"host_us": ', '"host_us": 1'), "damaged"),
         (lambda text: "\0\xff", "damaged"),
         ("triton", "stale"),
         ("torch", "stale"),

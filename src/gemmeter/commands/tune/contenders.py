@@ -62,9 +62,6 @@ class Candidates(NamedTuple):
         planner = plan_split if self.contender.kernel == "split" else plan_tensor
         return planner(self.geometry, self.gpu, self.tilings[place])
 
-    def chosen_plan(self) -> LaunchPlan:
-        return self.plan(self.likeliest()[0])
-
     def one_of_each_sort(self) -> list[int]:
         """Return the likeliest tiling for each set of tiles, whole and with split-K, best first."""
         if len(self.tilings) == 1:

@@ -6,30 +6,29 @@ from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.optimize import least_squares, nnls
+from scipy.optimize import least_squares
 
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
 from gemmeter.commands.tune.outcome import Gain, ShapeTimes
-from gemmeter.dropin.dispatch import LEAST_WORK, cublas_is_fast
+from gemmeter.commands.tune.shapes import cube
+from gemmeter.dropin.dispatch import FULL_RATE_SIDE, LEAST_WORK, cublas_is_fast
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.speed_model import cublas_family, roofline_us
 from gemmeter.records.base import Record
-from gemmeter.records.profile import HostCosts, KernelCosts, Profile, Roofline
+from gemmeter.records.profile import KernelCosts, Profile, Roofline
 from gemmeter.stats.grouping import grouped
 
 Costs = TypeVar("Costs", bound=Record)
 
 _LEAST_MARGIN, _LEAST_16_BIT_MARGIN = 1.1, 1.25
 """In 16 bits, cuBLAS's speed varies more from shape to shape than so few shapes can show."""
-_LOSS_BELOW = 0.98
+_LOSS_BELOW, _HEADROOM = 0.98, 1.02
 _OVERESTIMATE_WEIGHT = 6
 """To think cuBLAS slower than it is costs a user time. The other mistake only forgoes a gain."""
 _FEWEST_OF_A_FAMILY = 8
 _PULL_TO_START = 0.02
 """A constant on which the times have little to say stays near its starting value."""
 _LEAST_START = 0.01
-_HOST_ALLOWANCE = 1.2
-"""A loop on one product shows Python at its fastest."""
 
 
 def fit_kernels(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, KernelCosts]:
@@ -105,16 +104,6 @@ def _by_family(timed: Sequence[ShapeTimes], gpu: Gpu) -> dict[str, list[ShapeTim
     return grouped(timed, family)
 
 
-def fit_host(launches: Sequence[int], times_us: Sequence[tuple[float, float]]) -> HostCosts:
-    """Fit a line to our call's time, given each shape's launches and both calls' times."""
-    pytorch_us, ours_us = np.transpose(times_us)
-    # Relative errors count, so that the wide types' many launches do not outweigh the rest.
-    terms = np.column_stack([np.ones(len(launches)), launches]) / ours_us[:, None]
-    call_us, launch_us = nnls(terms, np.ones(len(launches)))[0]
-    measured = HostCosts(call_us=call_us, launch_us=launch_us, pytorch_us=np.median(pytorch_us))
-    return measured.slowed(_HOST_ALLOWANCE)
-
-
 def first_margins(timed: Sequence[ShapeTimes], gpu: Gpu, profile: Profile) -> dict[str, float]:
     """Set each family's margin above nine in ten of the model's errors, and above every loss."""
     margins = {}
@@ -129,6 +118,19 @@ def first_margins(timed: Sequence[ShapeTimes], gpu: Gpu, profile: Profile) -> di
     return margins
 
 
+def full_rate_margins(timed: Sequence[ShapeTimes], gpu: Gpu, profile: Profile) -> dict[str, float]:
+    """Set a margin just above the model's error on the largest cube."""
+    return {
+        family: _HEADROOM * gain.predicted / gain.measured
+        for family, own in _by_family(timed, gpu).items()
+        for each in own
+        if each.drawn == cube(each.drawn.problem.dtype, FULL_RATE_SIDE)
+        and family in profile.margins
+        and _may_be_taken(each, gpu)
+        and (gain := _gain(family, gpu, profile, each)).measured
+    }
+
+
 def _may_be_taken(times: ShapeTimes, gpu: Gpu) -> bool:
     geometry = candidates_for(times.drawn, gpu).geometry
     return (
@@ -138,17 +140,16 @@ def _may_be_taken(times: ShapeTimes, gpu: Gpu) -> bool:
 
 def above_losses(margin: float, gains: Iterable[Gain]) -> float:
     losses = (gain for gain in gains if gain.measured and gain.measured < _LOSS_BELOW)
-    return max([margin, *(1.02 * gain.predicted for gain in losses)])
+    return max([margin, *(_HEADROOM * gain.predicted for gain in losses)])
 
 
 def _gain(family: str, gpu: Gpu, profile: Profile, times: ShapeTimes) -> Gain:
     ways = candidates_for(times.drawn, gpu)
     costs = (profile.kernels | profile.residues)[ways.contender.costs or ""]
     place = min(times.ours_us, key=lambda place: ways.time_us(place, costs))
-    host_us = profile.host.start_us(len(ways.plan(place).launches))
     cublas_us = roofline_us(ways.geometry, profile.cublas[family])
-    predicted = cublas_us / max(ways.time_us(place, costs), host_us)
-    measured = times.cublas_us / max(times.ours_us[place], host_us)
+    predicted = cublas_us / max(ways.time_us(place, costs), profile.host_us)
+    measured = times.cublas_us / max(times.ours_us[place], profile.host_us)
     return Gain(times.drawn, family, predicted, measured)
 
 
@@ -168,7 +169,7 @@ def _solve(
         misses = np.log(np.divide(predict_us(costs(logs)), measured_us))
         return np.append(np.where(misses > 0, over_weight * misses, misses), _PULL_TO_START * logs)
 
-    options = {"bounds": (-6, 6), "loss": "soft_l1", "f_scale": 0.04, "max_nfev": 25}
+    options = {"bounds": (-6, 6), "loss": "soft_l1", "f_scale": 0.04, "ftol": 1e-3, "max_nfev": 25}
     # The solver's first step is as long as its starting point, so that must not be zero.
     return costs(least_squares(errors, np.full(len(first), 0.1), **options).x)
 

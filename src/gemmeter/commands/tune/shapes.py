@@ -42,10 +42,14 @@ _BULKY_RANGE = 20
 """The largest bulky products have about this many times the work of the smallest."""
 
 
+def cube(dtype: DType, side: int) -> Drawn:
+    return Drawn(Problem(m=side, n=side, k=side, layout="rc", dtype=dtype))
+
+
 def random_shapes(dtype: DType, limits: ShapeLimits, seed: int) -> Iterator[Drawn]:
     draw, size_bytes = random.Random(f"{dtype} {seed}"), STORAGE[dtype].operand_bytes
     for sort in cycle({1: _EIGHT_BIT, 2: _SIXTEEN_BIT, 4: _FP32}.get(size_bytes, _WIDE)):
-        while not _fits(problem := _random_problem(dtype, sort, limits, draw), limits):
+        while not fits(problem := _random_problem(dtype, sort, limits, draw), limits):
             pass
         yield Drawn(problem, sort.is_symmetric)
 
@@ -64,8 +68,8 @@ def _random_problem(dtype: DType, sort: _Sort, limits: ShapeLimits, draw: random
     if sort.is_bulky:
         entry_bytes = 2 * size_bytes + STORAGE[dtype].result_bytes
         most_work = min(limits.most_work, (limits.most_bytes / entry_bytes) ** 1.5)
-        cube = between(most_work / _BULKY_RANGE, most_work) ** (1 / 3)
-        spans = [(cube / 1.5, cube * 1.5)] * 3
+        middle = between(most_work / _BULKY_RANGE, most_work) ** (1 / 3)
+        spans = [(middle / 1.5, middle * 1.5)] * 3
     else:
         # `matmul` takes no shallower product of these types, and no skinny one of the widest gains.
         shallowest, narrowest = 256 if size_bytes > 2 else 32, 128 if size_bytes > 4 else 16
@@ -78,7 +82,7 @@ def _random_problem(dtype: DType, sort: _Sort, limits: ShapeLimits, draw: random
     return Problem(m=m, n=n, k=k, batch=batch, layout=sort.layout, dtype=dtype)
 
 
-def _fits(problem: Problem, limits: ShapeLimits) -> bool:
+def fits(problem: Problem, limits: ShapeLimits) -> bool:
     work = problem.batch * problem.m * problem.n * problem.k
     size_bytes = problem.operand_bytes + problem.result_bytes
     return limits.least_work <= work <= limits.most_work and size_bytes <= limits.most_bytes

@@ -12,7 +12,7 @@ import torch
 from gemmeter.commands.tune import fit, proofs, timing
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
 from gemmeter.commands.tune.outcome import Agenda, Drawn, Gain, ShapeTimes
-from gemmeter.commands.tune.shapes import ShapeLimits, random_shapes
+from gemmeter.commands.tune.shapes import ShapeLimits, cube, fits, random_shapes
 from gemmeter.devices.backend import backend_of
 from gemmeter.devices.clock import Clock
 from gemmeter.devices.toolchain import without_compiler_dumps
@@ -30,22 +30,22 @@ from gemmeter.measure.sharing import Sharing
 from gemmeter.records.environment import Device
 from gemmeter.records.errors import InputError
 from gemmeter.records.files import require_writable
-from gemmeter.records.problem import DType, Problem
-from gemmeter.records.profile import HostCosts, Profile
+from gemmeter.records.problem import DType
+from gemmeter.records.profile import Profile
 
 _LONGEST_US, _MOST_BYTES, _LEAST_BYTES = 3000, 6e8, 1.2e8
 _WIDE_FACTOR = 4
 """Residues repay their conversions only in products that are this much longer and larger."""
 _FRESH_SHARE = 0.3
-_HOST_TYPES: tuple[DType, ...] = "bf16", "fp32", "fp64", "complex64"
-"""Their plans have few launches, several and many."""
+_SMALL_SIDE = 1024
+"""This cube is about the smallest product that `matmul` takes."""
 
 
 def plan(device: Device, shapes: int) -> Agenda:
     gpu, refusals = _gpu(device), {}
     for dtype, contender in CONTENDERS.items():
         kernel = registry.find(contender.kernel, device.id)
-        if refusal := kernel.refusal(_cube(dtype).problem, device):
+        if refusal := kernel.refusal(cube(dtype, _SMALL_SIDE).problem, device):
             refusals[dtype] = refusal
     if len(refusals) == len(CONTENDERS):
         raise InputError(f"there is nothing to tune on the {device.name}: {refusals['fp32']}")
@@ -58,6 +58,9 @@ def plan(device: Device, shapes: int) -> Agenda:
         if count := round(shapes * CONTENDERS[dtype].share):
             limits = _limits(dtype, device)
             training[dtype] += islice(random_shapes(dtype, limits, seed=0), count)
+            largest = cube(dtype, dispatch.FULL_RATE_SIDE)
+            if fits(largest.problem, limits._replace(most_work=2 * limits.most_work)):
+                training[dtype].append(largest)
             large = limits._replace(least_work=max(limits.least_work, dispatch.LEAST_WORK))
             fresh += islice(random_shapes(dtype, large, seed=1), round(count * _FRESH_SHARE))
     return Agenda(device, training, fresh, refusals, len(_builds(training, gpu)))
@@ -84,8 +87,8 @@ def _limits(dtype: DType, device: Device) -> ShapeLimits:
     if most_bytes < _LEAST_BYTES:
         raise InputError(f"too little of the {device.name}'s memory is free to time large products")
     [[small_us]] = (
-        timing.times_us(cube, device, [], in_a_loop=False)
-        for cube in _while_unshared(device, [_cube(dtype)])
+        timing.times_us(small, device, [], in_a_loop=False)
+        for small in _while_unshared(device, [cube(dtype, _SMALL_SIDE)])
     )
     most = dispatch.LEAST_WORK * max(factor * _LONGEST_US / small_us, 4)
     # A cube with a quarter of the memory can always be drawn.
@@ -125,14 +128,16 @@ def fit_profile(device: Device, proved: list[DType], timed: Sequence[ShapeTimes]
         residues=fit.fit_residues(timed, gpu),
         cublas=cublas,
         margins=dict.fromkeys(cublas, 1e-9),
-        host=HostCosts(call_us=0, launch_us=0, pytorch_us=1),
+        host_us=0,
+        pytorch_host_us=1,
     )
-    # With no margins and a host that costs nothing, `matmul` takes all of these.
-    if cubes := [_cube(each, odd=each == "bf16") for each in _HOST_TYPES if each in proved]:
-        with _on_trial(profile, device) as tuned:
-            launches = [len(candidates_for(cube, tuned).chosen_plan().launches) for cube in cubes]
-            profile.host = fit.fit_host(launches, timing.host_times_us(cubes, device))
+    if dtype := next((each for each in proved if CONTENDERS[each].costs), None):
+        # With no margins and a host that costs nothing, `matmul` takes this product.
+        odd = cube(dtype, _SMALL_SIDE + 1)
+        with _on_trial(profile, device):
+            profile.pytorch_host_us, profile.host_us = timing.host_times_us(odd, device)
     profile.margins = fit.first_margins(timed, gpu, profile)
+    profile.full_rate_margins = fit.full_rate_margins(timed, gpu, profile)
     return profile
 
 
@@ -144,7 +149,8 @@ def try_fresh_shapes(agenda: Agenda, profile: Profile, dtype: DType) -> Iterator
             relation = drawn.is_symmetric, False, False
             family = cublas_family(ways.geometry, gpu.ordinal)
             route = dispatch.choose_for(signature_of(a), signature_of(b), gpu, relation)
-            if isinstance(route, dispatch.Route):
+            is_short = dispatch.is_surely_declined(a.shape, b.shape, a.dtype)
+            if isinstance(route, dispatch.Route) and not is_short:
                 own_plan = route.planner(ways.geometry, gpu)
                 predicted = dispatch.predicted_gain(ways.geometry, own_plan, profile)
                 measured = timing.gain_in_a_loop(drawn, agenda.device)
@@ -191,9 +197,3 @@ def _gpu(device: Device) -> Gpu:
 def _kind(device: Device) -> profiles.ProfileKind:
     gpu = _gpu(device)
     return profile_kind(gpu.ordinal, gpu.capability)
-
-
-def _cube(dtype: DType, odd: bool = False) -> Drawn:
-    """Return about the smallest product that `matmul` takes."""
-    side = 1024 - odd
-    return Drawn(Problem(m=side, n=side, k=side, layout="rc", dtype=dtype))

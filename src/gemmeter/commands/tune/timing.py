@@ -26,7 +26,7 @@ from gemmeter.records.environment import Device
 _ROUNDS = 3
 """The model's own error is several times that of so few samples."""
 _CLOSE_ROUNDS = 15
-_HOST_CALLS, _HOST_ROUNDS = 15, 11
+_HOST_CALLS, _HOST_ROUNDS = 40, 11
 """So few calls fit the driver's queue, and so never wait for the GPU."""
 
 
@@ -50,7 +50,9 @@ def gain_in_a_loop(drawn: Drawn, device: Device) -> float:
     return theirs_us / ours_us
 
 
-def times_us(drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: bool, rounds: int = _ROUNDS) -> list[float]:
+def times_us(
+    drawn: Drawn, device: Device, ours: Sequence[Product], in_a_loop: bool, rounds: int = _ROUNDS
+) -> list[float]:
     """Check our products, and return the time of PyTorch's call and then of each."""
     backend_of(device.id).release_cached()
     gemm = Gemm(drawn.problem, device, cache="warm" if in_a_loop else "cold")
@@ -78,14 +80,14 @@ def _sample_s(timer: Timer, rests: bool) -> float:
     return call_s
 
 
-def host_times_us(shapes: Sequence[Drawn], device: Device) -> list[tuple[float, float]]:
-    """Return how long Python spends in PyTorch's call and in `gemmeter.matmul`, for each shape."""
-    pairs = [inputs.operands(drawn.problem, device.id) for drawn in shapes]
-    calls = [partial(call, *pair) for pair in pairs for call in (torch.matmul, matmul)]
+def host_times_us(drawn: Drawn, device: Device) -> tuple[float, float]:
+    """Return how long Python spends in PyTorch's call, and in `gemmeter.matmul`."""
+    a, b = inputs.operands(drawn.problem, device.id)
     # The calls take turns, since a host's speed changes from moment to moment.
+    calls = partial(_pytorchs_product, a, b, a), partial(matmul, a, b)
     rounds = [[_host_us(call, device) for call in calls] for _ in range(_HOST_ROUNDS)]
-    medians_us = list(map(median, zip(*rounds, strict=True)))
-    return list(zip(medians_us[::2], medians_us[1::2], strict=True))
+    theirs_us, ours_us = map(median, zip(*rounds, strict=True))
+    return theirs_us, ours_us
 
 
 def _host_us(call: Callable[[], object], device: Device) -> float:

@@ -15,8 +15,8 @@ from gemmeter.records.home import home
 from gemmeter.records.profile import Profile, ProfileState
 
 _KERNELS = Path(__file__).parents[1]
-_SLOW_HOST_US = 20
-"""A call of `torch.matmul` took this long on the slowest host that we have seen."""
+_SLOW_HOST_US = 24
+"""A call of `torch.matmul` takes about this long on the slower hosts that we have seen."""
 
 
 class ProfileKind(NamedTuple):
@@ -73,7 +73,7 @@ def stored(kind: ProfileKind) -> tuple[ProfileState, Profile | None]:
 def shipped(arch_name: str) -> Profile:
     """Read a profile that `gemmeter tune` made elsewhere. This host is taken to be a slow one."""
     profile = Profile.model_validate_json((_KERNELS / arch_name / "profile.json").read_bytes())
-    profile.host = profile.host.slowed(max(1, _SLOW_HOST_US / profile.host.pytorch_us))
+    profile.host_us *= max(1, _SLOW_HOST_US / profile.pytorch_host_us)
     return profile
 
 

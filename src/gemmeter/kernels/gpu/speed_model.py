@@ -11,7 +11,7 @@ from gemmeter.records.profile import KernelCosts, Roofline
 
 _SECTOR_BYTES = 32
 _RESIDUE_TILE = Tile(128, 256, 128, 4)
-_STORE_DEPTH = 384
+_STORE_DEPTH = 700
 """Reducing and storing a tile of residues takes as long as this much of K."""
 
 
