@@ -59,7 +59,7 @@ def plan(device: Device, shapes: int) -> Agenda:
             limits = _limits(dtype, device)
             training[dtype] += islice(random_shapes(dtype, limits, seed=0), count)
             largest = cube(dtype, dispatch.FULL_RATE_SIDE)
-            if fits(largest.problem, limits._replace(most_work=2 * limits.most_work)):
+            if fits(largest.problem, limits._replace(most_work=4 * limits.most_work)):
                 training[dtype].append(largest)
             large = limits._replace(least_work=max(limits.least_work, dispatch.LEAST_WORK))
             fresh += islice(random_shapes(dtype, large, seed=1), round(count * _FRESH_SHARE))
