@@ -11,7 +11,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from gemmeter import compat
 from gemmeter.dropin.arrays import array_product
 from gemmeter.dropin.dispatch import FLOATS, WIDE, Declined, Route, choose, is_surely_declined
-from gemmeter.dropin.eight_bit import RESULT_TYPES
+from gemmeter.dropin.eight_bit import RESULT_TYPES, eight_bit_product
 from gemmeter.dropin.folding import fold, result_shape
 from gemmeter.dropin.operator import operator
 from gemmeter.dropin.product import PLAIN_TYPES, run_route
@@ -55,23 +55,34 @@ def _call_for(
     pytorchs = torch.mm if len(a_shape) == len(b_shape) == 2 else torch.matmul
     if is_surely_declined(a_shape, b_shape, dtype):
         return pytorchs
-    return partial(_float_product, pytorchs) if dtype in FLOATS else _any_product
+    if dtype in FLOATS:
+        return partial(_eager_product, pytorchs)
+    are_matrices = len(a_shape) == len(b_shape) == 2 and a_shape[1] == b_shape[0]
+    return partial(_eager_product, _eight_bit_by_pytorch) if are_matrices else _any_product
 
 
-def _float_product(pytorchs: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+def _eager_product(pytorchs: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
     """Choose first, so that a product which is left to PyTorch pays for little else."""
     if torch.is_autocast_enabled("cuda") or compat.is_under_transform():
         return _any_product(a, b)
     try:
         route = choose(a, b)
     except RuntimeError:  # A sparse tensor has no address.
-        return torch.matmul(a, b)
+        return _any_product(a, b)
     if isinstance(route, Declined):
         return pytorchs(a, b)
     if _is_watched(a, b):
         return _any_product(a, b)
     result = _reported_product(route, a, b)
     return pytorchs(a, b) if result is None else result
+
+
+def _eight_bit_by_pytorch(a: Tensor, b: Tensor) -> Tensor:
+    """Skip our operator, which takes longer than a small product, unless something must see it."""
+    is_usual = a.dtype == b.dtype and a.get_device() == b.get_device() >= 0
+    if is_usual and not (_is_watched(a, b) or compat.watchers()):
+        return eight_bit_product(a, b)
+    return _any_product(a, b)
 
 
 def _any_product(a: Tensor, b: Tensor) -> Tensor:

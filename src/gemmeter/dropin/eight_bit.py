@@ -16,6 +16,8 @@ RESULT_TYPES = {
     torch.float8_e4m3fn: torch.bfloat16,
     torch.float8_e5m2: torch.bfloat16,
 }
+_LEAST_WORK_FOR_CUBLASLT = 2 * 10**10
+"""A shorter product ends before Python has started cuBLASLt's faster kernel."""
 
 
 def cublas_takes(a: Tensor, b: Tensor, capability: tuple[int, int]) -> bool:
@@ -42,7 +44,8 @@ def eight_bit_product(a: Tensor, b: Tensor) -> Tensor:
     native = a.is_cuda and cublas_takes(a, b, gpu_at(a.get_device()).card)
     if a.dtype == torch.int8:
         if native:
-            fast = _cublaslt_int8(*a.shape, b.shape[1], a.get_device())
+            is_long = a.numel() * b.shape[1] >= _LEAST_WORK_FOR_CUBLASLT
+            fast = _cublaslt_int8(*a.shape, b.shape[1], a.get_device()) if is_long else None
             if fast is None:
                 return compat.int_mm(a, b)
             with torch.cuda.device(a.device):
