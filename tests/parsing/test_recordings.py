@@ -89,6 +89,26 @@ def test_kernels_that_no_known_operator_launched_are_named(written):
     assert "compiled kernel (1 call of triton_tem_fused_mm_0)" in said
 
 
+@pytest.mark.parametrize(
+    ("kernel", "launcher", "may_multiply"),
+    [
+        ("_fwd_kernel", "MyFunction", True),
+        ("void (anonymous namespace)::softmax_warp_forward<float>", "aten::_softmax", False),
+        ("void at::native::vectorized_elementwise_kernel<4>", "cudaGraphLaunch", False),
+    ],
+)
+def test_a_kernel_of_the_users_own_may_multiply_whatever_its_name(
+    kernel, launcher, may_multiply, written
+):
+    trace = json.loads(TRACE.read_text())
+    event = {"ph": "X", "ts": 0, "dur": 1, "args": {"External id": 10**9}}
+    trace["traceEvents"] += [
+        event | {"cat": "cpu_op", "name": launcher},
+        event | {"cat": "kernel", "name": kernel},
+    ]
+    assert ("an unknown share" in notes(written(json.dumps(trace)))) == may_multiply
+
+
 @given(st.randoms())
 def test_the_order_of_events_does_not_matter(tmp_path_factory, random):
     events = json.loads(TRACE.read_text())["traceEvents"]

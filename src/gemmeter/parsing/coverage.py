@@ -30,11 +30,13 @@ def _share(profile: ModelProfile) -> str:
             "These products cover an unknown share of the arithmetic: the log lacks fused "
             "attention, convolutions, other libraries' kernels and replays of CUDA graphs."
         )
+    is_capture = not (profile.recording or profile.architecture)
+    seen = " that went through PyTorch's operators" if is_capture else ""
     if not profile.left_out:
-        return "These products cover all of the matrix arithmetic."
+        return f"These products cover all of the matrix arithmetic{seen}."
     share = percent(profile.covered_share) if profile.covered_share < 0.99 else "over 99%"
     if is_all_counted(profile):
-        return f"These products cover {share} of the matrix arithmetic."
+        return f"These products cover {share} of the matrix arithmetic{seen}."
     most = f", at most {share}" if profile.covered_share < 0.99 else ""
     return (
         f"These products cover an unknown share of the matrix arithmetic{most}: "

@@ -42,6 +42,7 @@ _COMPILED_PRODUCT = re.compile(r"triton_(tem_|(red|per)_\w*_b?mm_)")
 _PRODUCT_KERNEL = re.compile(
     rf"(?i)gem[mv]|nvjet|matmul|marlin|flash|fmha|_att(ention|n)|moe_kernel|{_COMPILED_PRODUCT.pattern}"
 )
+_PLAIN_KERNEL = re.compile(r"\bat::|at_cuda_detail|\bcub::|^triton_|(?i:nccl)")
 _TF32_KERNEL = re.compile(r"tf32|tensorop|s1688|nvjet_(sm\d+_)?sss")
 _BATCHED = re.compile(r"aten::(bmm|baddbmm|addbmm)_?")
 _EMULATED = re.compile(rf"aten::_int_mm|aten::_scaled_mm\w*|{operators.OUR_PRODUCT}")
@@ -73,6 +74,8 @@ class _Events:
     kernel_links: defaultdict[str, list[int | None]] = field(
         default_factory=lambda: defaultdict(list)
     )
+    aten_links: set[int] = field(default_factory=set)
+    """The links of PyTorch's operators that do not multiply."""
     steps: set[str] = field(default_factory=set)
     lacks_strides: bool = False
 
@@ -88,6 +91,8 @@ class _Events:
             start_us = float(event["ts"])
             kept = _Event(start_us, start_us + float(event["dur"]), self._call(name, details), link)
             self.threads[event.get("pid"), event.get("tid")].append(kept)
+        elif name.startswith("aten::") and link is not None:
+            self.aten_links.add(link)
 
     def _call(self, name: str, details: dict[str, Any]) -> _OperatorCall:
         columns = None
@@ -206,9 +211,14 @@ def _count(events: _Events, tally: WorkTally, source: str) -> None:
             _add_product(tally, call.name, call.arguments, is_tf32, times)
 
     known = {event.link for thread in events.threads.values() for event in thread} - {None}
-    for name in filter(_PRODUCT_KERNEL.search, kernels):
-        if strays := sum(link not in known for link in kernels[name]):
-            tally.leave_out("kernel of a CUDA graph or an extension", name[:100], None, strays)
+    for name, links in kernels.items():
+        strays = [link for link in links if link not in known]
+        if not _PRODUCT_KERNEL.search(name):
+            # A name need not say that a kernel multiplies, so only PyTorch's own are ruled out.
+            is_plain = _PLAIN_KERNEL.search(name)
+            strays = [] if is_plain else [link for link in strays if link not in events.aten_links]
+        if strays:
+            tally.leave_out("kernel of a CUDA graph or an extension", name[:100], None, len(strays))
     if len(events.steps) > 1:
         tally.note(f"The counts are totals over the trace's {len(events.steps)} profiler steps.")
     if any(call.name.endswith(_COMPILING) for call in events.calls.values()):

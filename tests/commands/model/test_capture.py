@@ -379,6 +379,8 @@ def test_printing_shows_the_share_and_then_the_table():
         torch.nn.Linear(3, 4)(ones(2, 3))
         torch.nn.Conv1d(3, 4, 1)(ones(1, 3, 6))
     lines = str(seen).splitlines()
-    assert lines[1] == "These products cover 25% of the matrix arithmetic."
+    assert lines[1] == (
+        "These products cover 25% of the matrix arithmetic that went through PyTorch's operators."
+    )
     assert lines[2] == "Left out: convolution (1 call, 75% of the arithmetic)."
     assert lines[-1].split() == ["2x4x3", "rc", "fp32", "1", "100%", "Linear"]
