@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -27,8 +27,8 @@ _MOST_REFUSALS = 12
 class Configurations:
     """Chooses for every autotuner, so that no trial spends time on tuning or leaves one out."""
 
-    def __init__(self, tries_all: bool, is_rehearsal: bool = False) -> None:
-        self._tries_all, self._is_rehearsal = tries_all, is_rehearsal
+    def __init__(self, timed: Container[Trial], is_rehearsal: bool = False) -> None:
+        self._timed, self._is_rehearsal = timed, is_rehearsal
         self.used: set[str] = set()
         self.unfit: Counter[str] = Counter()
         """How often each configuration could not be launched. An autotuner passes over those."""
@@ -55,8 +55,8 @@ class Configurations:
         self.turn = turn if self._gets_all(trial) else 9 * m + 3 * n + k
 
     def _gets_all(self, trial: Trial) -> bool:
-        """Triton compiles anew for each mix of alignments, so a mixed shape gets only one."""
-        return self._tries_all or set(_alignments(trial)) in ({1}, {2})
+        """Triton compiles anew for each mix of alignments, so most mixed shapes get only one."""
+        return trial in self._timed or set(_alignments(trial)) in ({1}, {2})
 
     def _choose(self, configs: Sequence[Any], launches: Callable[[Any], bool]) -> Any:
         self._offered = max(self._offered, len(configs))
@@ -109,7 +109,7 @@ def _rehearse(
     request: TrialRequest, on_launch: Callable[[Hashable, Callable[[], None]], None]
 ) -> None:
     kernel, device = replace(request.kernel, copy=1), request.device
-    configurations = Configurations(request.has_one_shape, is_rehearsal=True)
+    configurations = Configurations(request.timed, is_rehearsal=True)
     # Screened shapes are too many to go through, so one stands for each mix of alignments.
     mixes = {(_alignments(t), t.layout, t.fused): t for t in request.screened_trials}
     every = [*request.trials, *mixes.values(), *request.regime_trials]

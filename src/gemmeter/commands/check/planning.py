@@ -187,5 +187,6 @@ def trial_request(
         longest_call_s=longest_s,
         regime_trials=regimes,
         screened_trials=screened,
+        timed=frozenset(map(Trial.of, cases)),
         regime_limit_s=options.trial_time_s,
     )

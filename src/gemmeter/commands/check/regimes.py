@@ -4,21 +4,16 @@ Kernels choose a path by how large each of M, N and K is, by the powers of two t
 by whether two are equal. A mistake often needs one of each. So every shape belongs to several
 regimes, each a combination of such traits. Of many random shapes, the next chosen is always the one
 that adds the most regimes for its cost.
-
-Those get whole trials. Many times as many are only screened, and half of them are made from the
-numbers in the kernel's own source, since no sample would hit a narrow band or a table's entry.
 """
 
 import heapq
 import math
 import random
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import cache
-from itertools import pairwise, permutations, product
 from typing import NamedTuple
 
-from gemmeter.kernels.user.numbers import Numbers
 from gemmeter.records.check import Limits
 
 Sizes = tuple[int, int, int]
@@ -29,15 +24,12 @@ _QUARTER_ENDS = (16, 127, 1023)
 _LARGEST_TILE, _WIDEST_STEP = 256, 1024
 _UNROLLED = 16
 """Sizes up to this one often have code of their own."""
-_CANDIDATES, _LEADERS, _SCREENED_DRAWS = 5000, 60, 10_000
-_NEARBY = 3
-"""This many numbers on each side of one in the source are taken to belong with it."""
-_LEAST_IN_TABLE, _TABLE_BATCHES, _MOST_BATCH = 100, (16, 1, 100), 256
+_CANDIDATES, _LEADERS = 5000, 60
 # Tables of tuned kernels are keyed on the layers of well-known models.
 _LAYERS = ((4096, 4096), (11008, 4096), (4096, 11008), (14336, 4096), (4096, 14336), (8192, 8192))
 
 
-class _Costs(NamedTuple):
+class Costs(NamedTuple):
     """Rough seconds, which only decide what is chosen. They are the same on every machine."""
 
     trial_s: float
@@ -50,17 +42,12 @@ class _Costs(NamedTuple):
         m, n, k = sizes
         return self.trial_s + self.entry_s * (m * n + (m + n) * k / 2) + self.term_s * m * n * k
 
-    def with_reference(self) -> "_Costs":
+    def with_reference(self) -> "Costs":
         """Allow for a reference, which is run many times over to bound each entry."""
         return self._replace(trial_s=1.5 * self.trial_s, entry_s=5 * self.entry_s)
 
 
-# These are by whether the device is fast.
-_TRIAL_COSTS = {False: _Costs(3e-3, 4e-8, 1e-10, 1.5, 3), True: _Costs(8e-3, 5e-10, 1e-12, 0.2, 2)}
-_SCREENING_COSTS = {
-    False: _Costs(3e-4, 3e-9, 4e-11, 0.1, 7),
-    True: _Costs(7e-4, 2e-11, 1e-13, 0.02, 3),
-}
+_SLOW, _FAST = Costs(3e-3, 4e-8, 1e-10, 1.5, 3), Costs(8e-3, 5e-10, 1e-12, 0.2, 2)
 
 
 def fitted(sizes: Sizes, limits: Limits) -> Sizes:
@@ -77,9 +64,9 @@ def regime_shapes(
     limits: Limits, is_fast: bool, seed: int, has_reference: bool = False
 ) -> list[Sizes]:
     """List the shapes, with those first that reach the most. A fast device gets larger ones."""
-    costs, chance = _TRIAL_COSTS[is_fast], random.Random(seed)
+    costs, chance = _FAST if is_fast else _SLOW, random.Random(seed)
     costs = costs.with_reference() if has_reference else costs
-    drawn = {_draw(chance, limits.square) for _ in range(_CANDIDATES)}
+    drawn = {draw_shape(chance, limits.square) for _ in range(_CANDIDATES)}
     prices_s = {sizes: costs.of(sizes) for sizes in {fitted(s, limits) for s in drawn}}
     regimes = {s: set(_regimes(s)) for s, price_s in prices_s.items() if price_s <= costs.dearest_s}
 
@@ -107,94 +94,6 @@ def regime_shapes(
     return list(dict.fromkeys(chosen[:_LEADERS] + fitting + chosen[_LEADERS:]))
 
 
-@cache
-def screened_shapes(
-    limits: Limits, is_fast: bool, seed: int, has_reference: bool, numbers: Numbers
-) -> list[Sizes]:
-    """List the shapes to screen, in no order. The `numbers` are those of the kernel's source."""
-    costs, chance = _SCREENING_COSTS[is_fast], random.Random(seed + 1)
-    costs = costs.with_reference() if has_reference else costs
-    chosen: dict[Sizes, None] = {}
-
-    def take(shapes: Iterable[Sizes], share: float, thinning: float) -> None:
-        left_s = share * costs.total_s
-        for m, n, k in shapes:
-            sizes = fitted((m, m, m) if limits.square else (m, n, k), limits)
-            price_s = costs.of(sizes)
-            # A few large shapes would otherwise take the time of all the small ones.
-            is_kept = chance.random() < (costs.trial_s / price_s) ** thinning
-            if is_kept and sizes not in chosen and price_s <= min(costs.dearest_s, left_s):
-                chosen[sizes] = None
-                left_s -= price_s
-            if left_s < 2 * costs.trial_s:
-                return
-
-    take(_near_cubes(), 0.1, 0)
-    take((_draw(chance, limits.square) for _ in range(_SCREENED_DRAWS)), 0.4, 0.6)
-    # Every entry gets the first batch before any gets a second.
-    entries = sorted(
-        _table_entries(numbers), key=lambda s: (s[0] != _TABLE_BATCHES[0], costs.of(s))
-    )
-    take(entries, 0.2, 0)
-    layers = chance.choices(entries, k=_SCREENED_DRAWS) if entries else ()
-    take(((math.ceil(_MOST_BATCH ** chance.random()), n, k) for _, n, k in layers), 0.1, 0.3)
-    groups = chance.choices(_groups(numbers), k=_SCREENED_DRAWS) if numbers else ()
-    take((_draw_near(chance, group) for group in groups), 0.6, 0.3)
-    return chance.sample(list(chosen), len(chosen))
-
-
-def _near_cubes() -> Iterator[Sizes]:
-    """Yield each mix of alignments at sizes that are large every way, which draws seldom afford."""
-    for side in (128, 256, 512, 1024, 2048, 4096):
-        yield from ((side + m, side + n, side + k) for m, n, k in product((0, 1, 2), repeat=3))
-        for size in (side + more for more in (4, 8, 16, 32, 64)):
-            yield from (
-                (size, size, size),
-                (size, side, side),
-                (side, size, side),
-                (side, side, size),
-            )
-
-
-def _groups(numbers: Numbers) -> list[Numbers]:
-    """Gather the numbers that are written close together, as those of one condition are."""
-    spans = (numbers[max(0, i - _NEARBY) : i + _NEARBY + 1] for i in range(len(numbers)))
-    return sorted({tuple(sorted(set(span))) for span in spans})
-
-
-def _table_entries(numbers: Numbers) -> Iterator[Sizes]:
-    """Take two large numbers in a row for a layer's sizes, and three for a whole shape."""
-    values = [number.value for number in numbers]
-    for pair in pairwise(value for value in values if value >= _LEAST_IN_TABLE):
-        yield from ((m, n, k) for m in _TABLE_BATCHES for n, k in permutations(pair))
-    for m, *layer in zip(values, values[1:], values[2:], strict=False):
-        yield from ((m, n, k) for n, k in permutations(layer) if min(layer) >= _LEAST_IN_TABLE)
-
-
-def _draw_near(chance: random.Random, numbers: Numbers) -> Sizes:
-    m, n, k = (
-        _draw_size_near(chance, [number.value for number in numbers if side in number.sides])
-        for side in "mnk"
-    )
-    return _now_and_then_tied(chance, m, n, k)
-
-
-def _draw_size_near(chance: random.Random, numbers: Sequence[int]) -> int:
-    """Draw a size for which one of the numbers is a limit, a tile or the size itself."""
-    if (kind := chance.random()) < 0.2 or not numbers:
-        return _draw_size(chance)
-    # Other draws cover the small sizes densely.
-    [number] = chance.choices(numbers, list(map(math.log, numbers)))
-    if kind < 0.4:
-        return number
-    if kind < 0.6:
-        return number * math.ceil(16 ** chance.random())
-    step = chance.choice([1, 2, 4, 8, 16, 64, 128, *numbers])
-    step = step if step <= number else 1
-    size = number * 2 ** (chance.random() ** 2 * chance.choice((-1, 1, 1)))
-    return math.ceil(size / step) * step
-
-
 def _usual(is_fast: bool) -> Iterator[Sizes]:
     """Yield the shapes that authors write most paths for, which are not left to chance."""
     # Whole tiles, with each count of steps along K that fills or drains a pipeline differently.
@@ -208,20 +107,20 @@ def _usual(is_fast: bool) -> Iterator[Sizes]:
     yield (8192, 8192, 8192) if is_fast else (2048, 2048, 2048)
 
 
-def _draw(chance: random.Random, square: bool) -> Sizes:
-    m, n, k = (_draw_size(chance) for _ in "mnk")
+def draw_shape(chance: random.Random, square: bool) -> Sizes:
+    m, n, k = (draw_size(chance) for _ in "mnk")
     if not square and chance.random() < 0.15:
         m, n, k = chance.sample([m, *chance.choices((128, 256), k=2)], 3)
         return m, n, k
-    return (m, m, m) if square else _now_and_then_tied(chance, m, n, k)
+    return (m, m, m) if square else now_and_then_tied(chance, m, n, k)
 
 
-def _now_and_then_tied(chance: random.Random, m: int, n: int, k: int) -> Sizes:
+def now_and_then_tied(chance: random.Random, m: int, n: int, k: int) -> Sizes:
     tied = (m, m, m), (m, m, k), (m, n, n), (m, n, m)
     return chance.choice(tied) if chance.random() < 0.2 else (m, n, k)
 
 
-def _draw_size(chance: random.Random) -> int:
+def draw_size(chance: random.Random) -> int:
     """Draw a size near a band's cheap end, and make it odd or a multiple of a power of two."""
     band = chance.randrange(len(_BAND_ENDS))
     low, high = _BAND_ENDS[band - 1] + 1 if band else 1, _BAND_ENDS[band]

@@ -136,6 +136,8 @@ class TrialRequest:
     screened_trials: list[Trial] = field(default_factory=list)
     regime_limit_s: float = math.inf
     """Those two lists are cut short once the kernel's calls have taken this long on them."""
+    timed: frozenset[Trial] = frozenset()
+    """These of the trials are the problems that the user named, or the usual ones to time."""
 
     @property
     def has_one_shape(self) -> bool:

@@ -115,7 +115,7 @@ class _TrialLoop:
         self.results = TrialResults(Coverage(dtype=request.dtype))
         self.current: Trial | None = None
         self.estimator = TimeEstimator(request.device.id)
-        self.configurations = Configurations(request.has_one_shape)
+        self.configurations = Configurations(request.timed)
         self.free_bytes = self.backend.free_bytes()
         self.kernel_s = 0.0
         """The time that the kernel's own calls have taken."""

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import cycle, product
 
-from gemmeter.commands.check.regimes import Sizes, fitted, regime_shapes, screened_shapes
+from gemmeter.commands.check.regimes import Sizes, fitted, regime_shapes
+from gemmeter.commands.check.screened_shapes import screened_shapes
 from gemmeter.devices.backend import backend_of
 from gemmeter.formatting import count
 from gemmeter.kernels.user.loader import UserKernel
