@@ -27,7 +27,7 @@ from gemmeter.kernels.gpu.views import (
     signature_of,
 )
 from gemmeter.records.problem import STORAGE
-from gemmeter.records.profile import Profile
+from gemmeter.records.profile import FULL_RATE_SIDE, Profile
 
 WIDE = torch.float64, torch.complex128, torch.complex64
 FLOATS = torch.float32, torch.float16, torch.bfloat16, *WIDE
@@ -37,8 +37,6 @@ LEAST_WORK = 10**9
 _SHORT_IN_16_BITS = (8, 50), (2, 3)
 """Where N and K are multiples of the first number, cuBLAS is so fast that LEAST_WORK grows by the
 second."""
-FULL_RATE_SIDE = 8192
-"""If M, N and K all reach this, the model errs about as it does on the cube of this side."""
 _NARROWEST = 16
 """Below this size cuBLAS has kernels for vectors, which the speed model does not describe."""
 

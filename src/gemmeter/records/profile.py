@@ -8,6 +8,8 @@ from gemmeter.records.base import Record
 from gemmeter.records.problem import DType
 
 ProfileState = Literal["tuned", "shipped", "missing", "stale", "damaged"]
+FULL_RATE_SIDE = 8192
+"""If M, N and K all reach this, the model errs about as it does on the cube of this side."""
 
 
 class TileCosts(Record):
@@ -61,7 +63,7 @@ class Profile(Record):
     margins: dict[str, PositiveFloat]
     """A product is taken if its predicted gain is above its family's margin."""
     full_rate_margins: dict[str, PositiveFloat] = {}
-    """These replace the margins where M, N and K are so large that only the full rates count."""
+    """These replace the margins where M, N and K all reach FULL_RATE_SIDE."""
     host_us: NonNegativeFloat
     """In a loop, Python takes this long over a product that runs on our kernels."""
     pytorch_host_us: PositiveFloat

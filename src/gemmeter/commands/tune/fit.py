@@ -11,11 +11,11 @@ from scipy.optimize import least_squares
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
 from gemmeter.commands.tune.outcome import Gain, ShapeTimes
 from gemmeter.commands.tune.shapes import cube
-from gemmeter.dropin.dispatch import FULL_RATE_SIDE, LEAST_WORK, cublas_is_fast
+from gemmeter.dropin.dispatch import LEAST_WORK, cublas_is_fast
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.speed_model import cublas_family, roofline_us
 from gemmeter.records.base import Record
-from gemmeter.records.profile import KernelCosts, Profile, Roofline
+from gemmeter.records.profile import FULL_RATE_SIDE, KernelCosts, Profile, Roofline
 from gemmeter.stats.grouping import grouped
 
 Costs = TypeVar("Costs", bound=Record)

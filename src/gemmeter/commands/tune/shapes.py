@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gemmeter.commands.tune.outcome import Drawn
 from gemmeter.records.problem import STORAGE, DType, Layout, Problem
+from gemmeter.records.profile import FULL_RATE_SIDE
 
 
 class ShapeLimits(NamedTuple):
@@ -46,10 +47,17 @@ def cube(dtype: DType, side: int) -> Drawn:
     return Drawn(Problem(m=side, n=side, k=side, layout="rc", dtype=dtype))
 
 
+def large_cubes(dtype: DType, limits: ShapeLimits) -> list[Drawn]:
+    """Give the cubes that show the full rates, and a thin edge of C, if the GPU is up to them."""
+    sides = [FULL_RATE_SIDE, 4097] if STORAGE[dtype].operand_bytes == 2 else [FULL_RATE_SIDE]
+    generous = limits._replace(most_work=4 * limits.most_work)
+    return [each for side in sides if _fits((each := cube(dtype, side)).problem, generous)]
+
+
 def random_shapes(dtype: DType, limits: ShapeLimits, seed: int) -> Iterator[Drawn]:
     draw, size_bytes = random.Random(f"{dtype} {seed}"), STORAGE[dtype].operand_bytes
     for sort in cycle({1: _EIGHT_BIT, 2: _SIXTEEN_BIT, 4: _FP32}.get(size_bytes, _WIDE)):
-        while not fits(problem := _random_problem(dtype, sort, limits, draw), limits):
+        while not _fits(problem := _random_problem(dtype, sort, limits, draw), limits):
             pass
         yield Drawn(problem, sort.is_symmetric)
 
@@ -82,7 +90,7 @@ def _random_problem(dtype: DType, sort: _Sort, limits: ShapeLimits, draw: random
     return Problem(m=m, n=n, k=k, batch=batch, layout=sort.layout, dtype=dtype)
 
 
-def fits(problem: Problem, limits: ShapeLimits) -> bool:
+def _fits(problem: Problem, limits: ShapeLimits) -> bool:
     work = problem.batch * problem.m * problem.n * problem.k
     size_bytes = problem.operand_bytes + problem.result_bytes
     return limits.least_work <= work <= limits.most_work and size_bytes <= limits.most_bytes

@@ -12,7 +12,7 @@ import torch
 from gemmeter.commands.tune import fit, proofs, timing
 from gemmeter.commands.tune.contenders import CONTENDERS, candidates_for, is_wide
 from gemmeter.commands.tune.outcome import Agenda, Drawn, Gain, ShapeTimes
-from gemmeter.commands.tune.shapes import ShapeLimits, cube, fits, random_shapes
+from gemmeter.commands.tune.shapes import ShapeLimits, cube, large_cubes, random_shapes
 from gemmeter.devices.backend import backend_of
 from gemmeter.devices.clock import Clock
 from gemmeter.devices.toolchain import without_compiler_dumps
@@ -58,9 +58,7 @@ def plan(device: Device, shapes: int) -> Agenda:
         if count := round(shapes * CONTENDERS[dtype].share):
             limits = _limits(dtype, device)
             training[dtype] += islice(random_shapes(dtype, limits, seed=0), count)
-            largest = cube(dtype, dispatch.FULL_RATE_SIDE)
-            if fits(largest.problem, limits._replace(most_work=4 * limits.most_work)):
-                training[dtype].append(largest)
+            training[dtype] += large_cubes(dtype, limits)
             large = limits._replace(least_work=max(limits.least_work, dispatch.LEAST_WORK))
             fresh += islice(random_shapes(dtype, large, seed=1), round(count * _FRESH_SHARE))
     return Agenda(device, training, fresh, refusals, len(_builds(training, gpu)))
