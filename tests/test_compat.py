@@ -362,6 +362,21 @@ def test_triton_compiles_for_a_gpu_that_is_not_there():
     assert ".target sm_87" in compile_store(87).asm["ptx"]
 
 
+@pytest.mark.slow
+def test_a_failing_ptxas_prints_only_other_peoples_kernels(monkeypatch, tmp_path, capfd):
+    compiler = pytest.importorskip("triton.backends.nvidia.compiler")
+    (ptxas := tmp_path / "ptxas").write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exec {compat.triton_ptxas(80)} --version\nexit 255\n'
+    )
+    ptxas.chmod(0o755)
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(ptxas))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with pytest.raises(Exception, match="PTX codegen error"):
+        compile_store(80)
+    compiler.print("theirs")
+    assert capfd.readouterr().out == "theirs\n"
+
+
 @pytest.mark.gpu
 def test_raw_memory_comes_from_the_caching_allocator():
     torch.cuda.init()

@@ -11,6 +11,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from inspect import signature
 from traceback import walk_stack
@@ -276,6 +277,7 @@ def compile_triton(
     """Compile a Triton or Gluon kernel for an architecture such as 90. This needs no GPU."""
     import triton
     from triton.backends.compiler import GPUTarget
+    from triton.backends.nvidia import compiler
 
     source = triton.compiler.ASTSource
     if kernel.is_gluon():
@@ -283,8 +285,21 @@ def compile_triton(
 
         source = GluonASTSource
     target = GPUTarget("cuda", sm, 32)
-    with _COMPILING:
-        return triton.compile(source(kernel, types, constants, hints), target, options)
+    compiler.print, token = _print_for_others, _is_compiling_ours.set(True)
+    try:
+        with _COMPILING:
+            return triton.compile(source(kernel, types, constants, hints), target, options)
+    finally:
+        _is_compiling_ours.reset(token)
+
+
+_is_compiling_ours = ContextVar("is_compiling_ours", default=False)
+
+
+def _print_for_others(*values: Any, **options: Any) -> None:
+    """If ptxas fails, Triton prints the whole kernel. Ours must stay out of a program's output."""
+    if not _is_compiling_ours.get():
+        print(*values, **options)
 
 
 # These Pythons can fail when two threads parse source at once, as Triton's front end does.
