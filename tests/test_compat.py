@@ -237,7 +237,8 @@ def test_tracing_and_transforms_are_noticed():
         return states[0]
 
     assert states_under(lambda function, x: function(x)) == (False, False)
-    assert states_under(torch.jit.trace) == (True, False)
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 no longer has it.
+        assert states_under(torch.jit.trace) == (True, False)
     assert states_under(lambda function, x: torch.vmap(function)(x)) == (False, True)
     with forward_ad.dual_level():
         assert compat.is_under_transform()
