@@ -1,6 +1,7 @@
 """The portable GPU kernels, run by Triton's interpreter against the verifier."""
 
 import pytest
+import torch
 from fakes import ladder
 from fakes.triton_hosts import ORIN, interpreter
 
@@ -93,3 +94,9 @@ def test_a_repaired_tile_is_fused_too(interpret):
 @pytest.mark.parametrize("name", ["diagonal", "one-hot transposed"])
 def test_split_is_exact_with_a_matrix_that_selects(interpret, name, on_the_right):
     assert interpret(ladder.selection_is_exact, name, ORIN, 256, on_the_right)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(("start", "pitch"), [(0, 515), (3, 519), (5, 0), (1, 1)])
+def test_rows_that_start_anywhere_are_copied_and_padded(interpret, dtype, start, pitch):
+    assert interpret(ladder.copy_is_exact, ORIN, dtype, start, pitch)

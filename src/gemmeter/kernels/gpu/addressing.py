@@ -112,11 +112,18 @@ def apply_epilogue(
 
 
 @triton.jit
+def corner_at(
+    index: tl.tensor, extent: Extent, HEIGHT: tl.constexpr, WIDTH: tl.constexpr
+) -> tl.tuple:
+    """Return the batch, first row and first column of a stack's tile, counted in reading order."""
+    across, down = tl.cdiv(extent.cols, WIDTH), tl.cdiv(extent.rows, HEIGHT)
+    return index // across // down, index // across % down * HEIGHT, index % across * WIDTH
+
+
+@triton.jit
 def tile_at(
     index: tl.tensor, extent: Extent, HEIGHT: tl.constexpr, WIDTH: tl.constexpr
 ) -> tl.tuple:
-    """The batch, rows and columns of a stack's tile, counting in reading order."""
-    across, down = tl.cdiv(extent.cols, WIDTH), tl.cdiv(extent.rows, HEIGHT)
-    rows = index // across % down * HEIGHT + tl.arange(0, HEIGHT)
-    cols = index % across * WIDTH + tl.arange(0, WIDTH)
-    return index // across // down, rows[:, None], cols[None, :]
+    """Return the batch, rows and columns of a stack's tile, counted in reading order."""
+    batch, top, left = corner_at(index, extent, HEIGHT, WIDTH)
+    return batch, top + tl.arange(0, HEIGHT)[:, None], left + tl.arange(0, WIDTH)[None, :]

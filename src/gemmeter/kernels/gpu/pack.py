@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gemmeter.kernels.gpu.addressing import load_tile, store_tile, tile_at
+from gemmeter.kernels.gpu.addressing import corner_at, load_tile, pointers, store_tile
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.schedule import ceil_div
 from gemmeter.kernels.gpu.views import Block, Extent, Geometry, View
@@ -21,6 +21,41 @@ class _Copy(NamedTuple):
 
 
 @triton.jit
+def _words(start: tl.tensor) -> tl.tuple:
+    """Load the four words of an aligned vector from each address."""
+    source = tl.multiple_of(start.to(tl.pointer_type(tl.uint32)), 16)[:, None] + tl.arange(0, 4)
+    even, odd = tl.load(source).reshape(start.shape[0], 2, 2).split()
+    first, third = even.split()
+    second, fourth = odd.split()
+    return first, second, third, fourth
+
+
+@triton.jit
+def _from_bit(low: tl.tensor, high: tl.tensor, bit: tl.tensor) -> tl.tensor:
+    return ((high.to(tl.uint64) << 32 | low.to(tl.uint64)) >> bit).to(tl.uint32)
+
+
+@triton.jit
+def _copy_vectors(source: tl.tensor, target: tl.tensor) -> None:
+    """Copy 16 bytes from each address to an aligned one, out of the two vectors that they span."""
+    offset = source.to(tl.int64).to(tl.uint32) & 15
+    start = source.to(tl.pointer_type(tl.int8)) - offset.to(tl.int32)
+    w0, w1, w2, w3 = _words(start)
+    w4, w5, w6, w7 = _words(start + 16)
+    skip = offset & 8 != 0
+    w0, w1, w2 = tl.where(skip, w2, w0), tl.where(skip, w3, w1), tl.where(skip, w4, w2)
+    w3, w4, w5 = tl.where(skip, w5, w3), tl.where(skip, w6, w4), tl.where(skip, w7, w5)
+    skip = offset & 4 != 0
+    w0, w1, w2 = tl.where(skip, w1, w0), tl.where(skip, w2, w1), tl.where(skip, w3, w2)
+    w3, w4 = tl.where(skip, w4, w3), tl.where(skip, w5, w4)
+    bit = (offset & 3) * 8
+    even = tl.join(_from_bit(w0, w1, bit), _from_bit(w2, w3, bit))
+    odd = tl.join(_from_bit(w1, w2, bit), _from_bit(w3, w4, bit))
+    words = tl.multiple_of(target.to(tl.pointer_type(tl.uint32)), 16)[:, None] + tl.arange(0, 4)
+    tl.store(words, tl.join(even, odd).reshape(target.shape[0], 4))
+
+
+@triton.jit
 def _copy_tile(
     source: tl.tensor,
     target: tl.tensor,
@@ -31,9 +66,23 @@ def _copy_tile(
     COPY_FORM: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    batch, rows, cols = tile_at(index, target_extent, BLOCK.height, BLOCK.width)
-    tile = load_tile(source, source_extent, batch, rows, cols, FORM)
-    store_tile(target, target_extent, batch, rows, cols, tile, COPY_FORM)
+    batch, top, left = corner_at(index, target_extent, BLOCK.height, BLOCK.width)
+    rows_below = source_extent.rows - top - BLOCK.height
+    cols_after = source_extent.cols - left - BLOCK.width
+    # Whole vectors are a tenth faster, and read up to one vector past the block's rows.
+    memory_after = tl.cast(rows_below, tl.int64) * source_extent.pitch + cols_after
+    is_inner = (rows_below >= 0) & (cols_after >= 0) & (memory_after >= COPY_FORM.vector)
+    if not FORM.column_major and is_inner:
+        places = tl.arange(0, BLOCK.height * BLOCK.width // COPY_FORM.vector) * COPY_FORM.vector
+        row, col = top + places // BLOCK.width, left + places % BLOCK.width
+        _copy_vectors(
+            pointers(source, source_extent, batch, row, col, FORM),
+            pointers(target, target_extent, batch, row, col, COPY_FORM),
+        )
+    else:
+        rows, cols = top + tl.arange(0, BLOCK.height)[:, None], left + tl.arange(0, BLOCK.width)
+        tile = load_tile(source, source_extent, batch, rows, cols[None, :], FORM)
+        store_tile(target, target_extent, batch, rows, cols[None, :], tile, COPY_FORM)
 
 
 @triton.jit
@@ -133,4 +182,4 @@ def copies_for_tensor_cores(geometry: Geometry) -> dict[int, bool]:
 def _block_for(source: View) -> Block:
     """Whole cache lines on both sides, also when the copy is a transposition."""
     side = max(64, _LINE_BYTES // source.dtype.itemsize)
-    return Block(side, side) if source.form.column_major else Block(16, 256)
+    return Block(side, side) if source.form.column_major else Block(8, 256)
