@@ -14,7 +14,7 @@ from gemmeter.kernels.gpu.compiling import Descriptor
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.schedule import Schedule, Tile
 from gemmeter.kernels.gpu.views import Geometry, View
-from gemmeter.kernels.sm90.pipeline import ROWS, SUBTILE_BYTES, PipelineConfig
+from gemmeter.kernels.sm90.pipeline import LINE_BYTES, ROWS, PipelineConfig
 
 _SHARED_BYTES = 224 * 1024
 """This much of an SM's 227 KiB is left beside the barriers."""
@@ -45,24 +45,27 @@ def pipeline_launch(
     result_bytes = min(_SHARED_BYTES - ring_bytes, tile.m * tile.n * c.dtype.itemsize)
     # These consumers hold 192 sums a thread, where the others hold at most 128.
     crowded = parts > 1 or (a.dtype.is_floating_point and a.dtype.itemsize == 1)
+    c_by_tma = c.form.vector > 1
+    # Without TMA, longer rows mean fewer addresses to work out, if there are registers for them.
+    is_narrow = c_by_tma or crowded or geometry.epilogue_kind != "none"
+    subtile_bytes = LINE_BYTES.value if is_narrow else result_bytes // tile.m
     config = PipelineConfig(
         consumers,
         tile.n,
         tile.k,
         tile.stages,
         parts,
-        subtiles=result_bytes // (tile.m * SUBTILE_BYTES.value),
+        subtiles=result_bytes // (tile.m * subtile_bytes),
+        subtile_width=subtile_bytes // c.dtype.itemsize,
         a_transposed=a.form.column_major,
         bt_transposed=bt.form.column_major,
         consumer_registers=232 if crowded else 200,
         epilogue_registers=40 if crowded and consumers == 2 else 104,
-        strip_rows=8 if crowded else 16,
         epilogue_warps=2 // consumers,
-        c_by_tma=c.form.vector > 1,
+        c_by_tma=c_by_tma,
         epilogue_kind=geometry.epilogue_kind,
         is_dynamic=schedule.work_tiles > _MOST_STATIC_WAVES * plan.gpu.sm_count,
     )
-    subtile = SUBTILE_BYTES.value // c.dtype.itemsize
     counter = plan.scratch(torch.int32, 1, 1, int(config.is_dynamic)).buffer
     if config.is_dynamic:
         plan.launch(clear_counter, 1, counter, warps=1)
@@ -71,7 +74,9 @@ def pipeline_launch(
         min(schedule.work_tiles, plan.gpu.sm_count),
         _descriptor(a, ROWS.value, tile.k, is_operand=True),
         _descriptor(bt, tile.n, tile.k, is_operand=True),
-        _descriptor(c, ROWS.value, subtile, is_operand=False) if config.c_by_tma else c.buffer,
+        _descriptor(c, ROWS.value, config.subtile_width, is_operand=False)
+        if c_by_tma
+        else c.buffer,
         *(c.extent, geometry.epilogue, schedule, counter, *extras),
         registers=_REGISTERS,
         C_FORM=c.form,

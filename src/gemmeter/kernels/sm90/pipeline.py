@@ -22,7 +22,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma
 
 from gemmeter import compat
-from gemmeter.kernels.gpu.addressing import apply_epilogue, store_tile
+from gemmeter.kernels.gpu.addressing import apply_epilogue, pointers
 from gemmeter.kernels.gpu.schedule import Schedule, for_chosen_moduli, k_range, locate
 from gemmeter.kernels.gpu.views import Epilogue, Extent
 
@@ -31,8 +31,9 @@ tma_load, tma_store, reinterpret = _gluon.tma_load, _gluon.tma_store, _gluon.rei
 
 ROWS = gl.constexpr(64)
 """Each consumer owns this many rows of a tile, which is the height of one wgmma instruction."""
-SUBTILE_BYTES = gl.constexpr(128)
-"""A result subtile is one cache line wide."""
+LINE_BYTES = gl.constexpr(128)
+_SWIZZLE_ROWS = gl.constexpr(8)
+"""Shared memory spreads this many rows over its banks, so a warp reads no fewer at a time."""
 _WORK_SLOTS = gl.constexpr(4)
 
 
@@ -47,14 +48,13 @@ class PipelineConfig(NamedTuple):
     """A stage holds this many tiles of each operand, which lie one after another along K."""
     subtiles: int
     """Each consumer's result ring has this many slots."""
+    subtile_width: int
     a_transposed: bool
     bt_transposed: bool
     """An operand is transposed if it lies with K down its columns."""
     consumer_registers: int
     epilogue_registers: int
     epilogue_warps: int
-    strip_rows: int
-    """An epilogue warp holds this many rows at a time."""
     c_by_tma: bool
     """An aligned C is stored by TMA, and is passed as a descriptor."""
     epilogue_kind: str
@@ -221,8 +221,9 @@ def zero_accumulator(smem: SharedStorage, WIDTH: gl.constexpr) -> gl.tensor:
 
 @gluon.jit
 def register_fence(tile: gl.tensor) -> gl.tensor:
-    """Force the tile to be computed here. Left to itself, the compiler delays that and spills."""
-    return gl.inline_asm_elementwise("", "=f,0", [tile], gl.float32, is_pure=False, pack=1)
+    """Force 32-bit values to be computed here, where the compiler would move that and spill."""
+    REGISTER: gl.constexpr = "=r,0" if tile.dtype.is_int() else "=f,0"
+    return gl.inline_asm_elementwise("", REGISTER, [tile], tile.dtype, is_pure=False, pack=1)
 
 
 @gluon.jit
@@ -241,7 +242,7 @@ def store_epilogue(
     """
     plane, top, first_col = corner
     WIDTH: gl.constexpr = result.shape[1]
-    if smem.subtiles.shape[2] < WIDTH:
+    if CONFIG.subtile_width < WIDTH:
         left, right = result.reshape(ROWS, 2, WIDTH // 2).permute(0, 2, 1).split()
         stored = store_epilogue(smem, left, epilogue, corner, stored, CONSUMER, CONFIG)
         middle = plane, top, first_col + WIDTH // 2
@@ -252,7 +253,7 @@ def store_epilogue(
         KIND: gl.constexpr = CONFIG.epilogue_kind
         if KIND == "bias" or KIND == "matrix":
             # Otherwise the compiler keeps each column's offset through the main loop, and spills.
-            cols = gl.inline_asm_elementwise("", "=r,0", [cols], gl.int32, is_pure=False, pack=1)
+            cols = register_fence(cols)
         result = apply_epilogue(result, epilogue, plane, rows[:, None], cols[None, :], KIND)
         slot = CONSUMER * CONFIG.subtiles + stored % CONFIG.subtiles
         mbarrier.wait(smem.results.empty.index(slot), (stored // CONFIG.subtiles & 1) ^ 1)
@@ -273,7 +274,7 @@ def _epilogue(
     FORM: gl.constexpr,
     CONFIG: gl.constexpr,
 ) -> None:
-    WIDTH: gl.constexpr = smem.subtiles.shape[2]
+    WIDTH: gl.constexpr = CONFIG.subtile_width
     written = 0
     taken = 0
     work_tile = gl.program_id(0)
@@ -288,7 +289,12 @@ def _epilogue(
                 tma_store(c, [plane, top, left], smem.subtiles.index(slot).reshape(c.block_shape))
                 tma.store_wait(0)
             else:
-                _store_unaligned(smem.subtiles, slot, c, extent, plane, top, left, FORM, CONFIG)
+                corner = pointers(c, extent, plane, top, left, FORM)
+                inside = Extent(extent.rows - top, extent.cols - left, extent.pitch, 0)
+                if (inside.rows >= ROWS) & (inside.cols >= WIDTH):
+                    _store_unaligned(smem.subtiles, slot, corner, inside, False, CONFIG)
+                else:
+                    _store_unaligned(smem.subtiles, slot, corner, inside, True, CONFIG)
             mbarrier.arrive(smem.results.empty.index(slot))
             written += 1
         work_tile, taken = next_work_tile(smem, work_tile, taken, CONFIG.epilogue_warps, CONFIG)
@@ -298,25 +304,34 @@ def _epilogue(
 def _store_unaligned(
     subtiles: gl.shared_memory_descriptor,
     slot: gl.tensor,
-    c: gl.tensor,
-    extent: Extent,
-    plane: gl.tensor,
-    top: gl.tensor,
-    left: gl.tensor,
-    FORM: gl.constexpr,
+    corner: gl.tensor,
+    inside: Extent,
+    AT_EDGE: gl.constexpr,
     CONFIG: gl.constexpr,
 ) -> None:
+    """Store a subtile entry by entry. `inside` is the part of C from the subtile's corner on.
+
+    Beside the consumers, this warp issues an instruction only every few cycles, so their number is
+    what counts. Shifting rows into aligned vectors takes more of them than it saves.
+    """
     WIDTH: gl.constexpr = subtiles.shape[2]
-    HEIGHT: gl.constexpr = CONFIG.strip_rows * CONFIG.epilogue_warps
+    HEIGHT: gl.constexpr = _SWIZZLE_ROWS * CONFIG.epilogue_warps
     STRIPS: gl.constexpr = ROWS // HEIGHT
     LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [CONFIG.epilogue_warps, 1], [1, 0])
     SHAPE: gl.constexpr = [subtiles.shape[0] * STRIPS, HEIGHT, WIDTH]
     strips = reinterpret(subtiles, subtiles.dtype, SHAPE, subtiles.layout)
-    cols = left + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
-    for strip in range(STRIPS):
-        rows = top + strip * HEIGHT + gl.arange(0, HEIGHT, gl.SliceLayout(1, LAYOUT))
+    rows = gl.arange(0, HEIGHT, gl.SliceLayout(1, LAYOUT))[:, None]
+    cols = gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))[None, :]
+    pitch = inside.pitch.to(gl.int64)
+    for strip in range(gl.cdiv(gl.minimum(inside.rows, ROWS), HEIGHT)):
         values = strips.index(slot * STRIPS + strip).load(LAYOUT)
-        store_tile(c, extent, plane, rows[:, None], cols[None, :], values, FORM)
+        if AT_EDGE:
+            # One comparison an entry. Without the fence, the compiler makes two masks, and spills.
+            ends = register_fence(gl.where(rows < inside.rows - strip * HEIGHT, inside.cols, 0))
+            gl.store(corner + rows * pitch + cols, values, cols < ends)
+        else:
+            gl.store(corner + rows * pitch + cols, values)
+        corner += HEIGHT * pitch
 
 
 @gluon.jit
@@ -354,15 +369,16 @@ def run_pipeline(
     SUBTILES: gl.constexpr = CONFIG.consumers * CONFIG.subtiles
     RESULT: gl.constexpr = c.dtype if CONFIG.c_by_tma else c.dtype.element_ty
     BITS: gl.constexpr = RESULT.primitive_bitwidth
+    SWIZZLE: gl.constexpr = (
+        gl.NVMMASharedLayout(LINE_BYTES, BITS, rank=2)
+        if CONFIG.c_by_tma
+        else gl.SwizzledSharedLayout(128 // BITS, 1, _SWIZZLE_ROWS, [1, 0])
+    )
     smem = SharedStorage(
         gl.allocate_shared_memory(a.dtype, [TILES * CONFIG.consumers] + a.block_shape, a.layout),
         gl.allocate_shared_memory(bt.dtype, [TILES] + bt.block_shape, bt.layout),
         _ring(CONFIG.stages, CONFIG.consumers),
-        gl.allocate_shared_memory(
-            RESULT,
-            [SUBTILES, ROWS, SUBTILE_BYTES * 8 // BITS],
-            gl.NVMMASharedLayout(SUBTILE_BYTES, BITS, rank=2),
-        ),
+        gl.allocate_shared_memory(RESULT, [SUBTILES, ROWS, CONFIG.subtile_width], SWIZZLE),
         _ring(SUBTILES, 1),
         gl.allocate_shared_memory(
             gl.int32, [_WORK_SLOTS, 1], gl.SwizzledSharedLayout(1, 1, 1, [0])

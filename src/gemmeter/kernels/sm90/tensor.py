@@ -29,27 +29,36 @@ def _consumer(
     CONSUMER: gl.constexpr,
     CONFIG: gl.constexpr,
 ) -> None:
-    """Keep one step in flight while the next is issued, so the tensor cores never wait."""
+    """Keep one step in flight while the next is issued, so the tensor cores never wait.
+
+    They do idle between tiles. So the next tile is found during the last step, and its first step
+    overwrites the sums, which saves clearing them.
+    """
     used = 0
     stored = 0
     taken = 0
     work_tile = gl.program_id(0)
+    plane, tile_m, tile_n = locate(work_tile, schedule)
+    _batch, first, last = k_range(plane, schedule)
+    total = zero_accumulator(smem, CONFIG.tile_n)
     while work_tile < schedule.work_tiles:
-        plane, tile_m, tile_n = locate(work_tile, schedule)
-        _batch, first, last = k_range(plane, schedule)
-        top, first_col = (tile_m * CONFIG.consumers + CONSUMER) * ROWS, tile_n * CONFIG.tile_n
-        total = zero_accumulator(smem, CONFIG.tile_n)
+        if CONFIG.epilogue_kind != "none":
+            # This tells the compiler that the epilogue may use the old sums' registers.
+            total = zero_accumulator(smem, CONFIG.tile_n)
         for depth in range(first, last, CONFIG.step):
             await_stage(smem, used, True, CONFIG)
             a, b = operand_tiles(smem, used, 0, CONSUMER, CONFIG)
-            total = warpgroup_mma_wait(1, [warpgroup_mma(a, b, total, is_async=True)])
+            started = warpgroup_mma(a, b, total, use_acc=depth > first, is_async=True)
+            total = warpgroup_mma_wait(1, [started])
             release_stage(smem, used - 1, depth > first, CONFIG)
             used += 1
+        corner = plane, (tile_m * CONFIG.consumers + CONSUMER) * ROWS, tile_n * CONFIG.tile_n
+        work_tile, taken = next_work_tile(smem, work_tile, taken, 4, CONFIG)
+        plane, tile_m, tile_n = locate(work_tile, schedule)
+        _batch, first, last = k_range(plane, schedule)
         total = warpgroup_mma_wait(0, [total])
         release_stage(smem, used - 1, True, CONFIG)
-        corner = plane, top, first_col
         stored = store_epilogue(smem, total, epilogue, corner, stored, CONSUMER, CONFIG)
-        work_tile, taken = next_work_tile(smem, work_tile, taken, 4, CONFIG)
 
 
 @gluon.jit
