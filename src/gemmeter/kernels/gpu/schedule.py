@@ -1,5 +1,6 @@
 """The tile scheduler: the order in which every kernel walks the tiles of C."""
 
+import math
 from typing import NamedTuple
 
 import triton
@@ -24,7 +25,8 @@ class Schedule(NamedTuple):
 
     work_tiles: int
     top: int
-    """The first row of tiles that this launch computes."""
+    left: int
+    """These are the first row and column of tiles that this launch computes."""
     tiles_m: int
     tiles_n: int
     group_m: int
@@ -57,12 +59,13 @@ def schedule_for(
     tile: Tile,
     k_splits: int = 1,
     rows: range | None = None,
+    cols: range | None = None,
     is_triangle: bool = False,
 ) -> Schedule:
-    """Schedule all of C, its lower triangle, or some `rows` of it that start at a tile's edge."""
+    """Schedule all of C, its lower triangle, or some rows and columns from a tile's corner on."""
     batch, m, n, k = size
-    rows = rows or range(m)
-    tiles_m, tiles_n, steps = ceil_div(len(rows), tile.m), ceil_div(n, tile.n), ceil_div(k, tile.k)
+    rows, cols, steps = rows or range(m), cols or range(n), ceil_div(k, tile.k)
+    tiles_m, tiles_n = ceil_div(len(rows), tile.m), ceil_div(len(cols), tile.n)
     triangle = block_shift = 0
     if is_triangle:
         # The triangle's far corner is cut off and turned, which makes the whole a rectangle.
@@ -71,9 +74,16 @@ def schedule_for(
     k_split_steps = ceil_div(steps, k_splits)
     k_splits = ceil_div(steps, k_split_steps)
     work_tiles = batch * k_splits * tiles_m * tiles_n
-    top, group_m = rows.start // tile.m, _GROUP_ROWS // tile.m
+    group_m = _GROUP_ROWS // tile.m
+    grid = rows.start // tile.m, cols.start // tile.n, tiles_m, tiles_n, group_m
     depths = k_splits, k_split_steps * tile.k, k
-    return Schedule(work_tiles, top, tiles_m, tiles_n, group_m, *depths, triangle, block_shift)
+    return Schedule(work_tiles, *grid, *depths, triangle, block_shift)
+
+
+def in_square_waves(schedule: Schedule, tile: Tile, sm_count: int) -> Schedule:
+    """Group the tiles so that one on each SM covers a square of C, which takes the fewest loads."""
+    groups = round(schedule.tiles_m / math.sqrt(sm_count * tile.n / tile.m))
+    return schedule._replace(group_m=ceil_div(schedule.tiles_m, max(groups, 1)))
 
 
 @triton.jit
@@ -84,7 +94,7 @@ def locate(work_tile: tl.tensor, schedule: Schedule) -> tl.tuple:
     first_row = work_tile % tiles // group_tiles * schedule.group_m
     height = tl.minimum(schedule.tiles_m - first_row, schedule.group_m)
     within = work_tile % tiles % group_tiles
-    row, col = schedule.top + first_row + within % height, within // height
+    row, col = schedule.top + first_row + within % height, schedule.left + within // height
     if schedule.triangle:
         spare_row = 1 - (schedule.triangle & 1)
         is_turned = (row >> schedule.block_shift) - spare_row < col
