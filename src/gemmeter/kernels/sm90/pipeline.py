@@ -322,7 +322,7 @@ def _store_unaligned(
     strips = reinterpret(subtiles, subtiles.dtype, SHAPE, subtiles.layout)
     rows = gl.arange(0, HEIGHT, gl.SliceLayout(1, LAYOUT))[:, None]
     cols = gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))[None, :]
-    pitch = inside.pitch.to(gl.int64)
+    pitch = gl.cast(inside.pitch, gl.int64)
     for strip in range(gl.cdiv(gl.minimum(inside.rows, ROWS), HEIGHT)):
         values = strips.index(slot * STRIPS + strip).load(LAYOUT)
         if AT_EDGE:
