@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import triton
 
@@ -20,25 +21,47 @@ from gemmeter.devices.toolchain import CompileError, without_compiler_dumps
 from gemmeter.kernels import registry
 from gemmeter.kernels.gpu.arch import Gpu, arch_name_of
 from gemmeter.kernels.gpu.compiling import CompileKey
-from gemmeter.kernels.gpu.plan import PlannedKernel, builds_for, meta_tensors
+from gemmeter.kernels.gpu.launch import LaunchPlan
+from gemmeter.kernels.gpu.plan import PlannedKernel, meta_tensors
+from gemmeter.kernels.gpu.views import geometry_of, signature_of
 from gemmeter.records.environment import Device
-from gemmeter.records.problem import Problem
+from gemmeter.records.problem import DType, Layout, Problem
+
+
+class Variant(NamedTuple):
+    size: tuple[int, int, int] = 4096, 4096, 4096
+    layout: Layout = "rc"
+    has_bias: bool = False
+    is_symmetric: bool = False
+
 
 ARCHITECTURES = [each for each in SHARED_KIB if each >= (7, 5)]
-LARGE = {"m": 4096, "n": 4096, "k": 4096, "layout": "rc"}
-# These two reach the other tiles, the copies and split-K, which are the same in every type.
-OTHER_SHAPES = {"m": 2048, "n": 8192, "k": 4096}, {"m": 129, "n": 255, "k": 100_001}
+# These reach the other tiles, the copies, split-K, the bias, the mirror and Strassen's scheme.
+VARIANTS = {
+    ("tensor", "bf16"): [
+        Variant((2048, 8192, 4096), "rr"),
+        Variant((129, 255, 100_001), "rr"),
+        Variant(has_bias=True),
+        Variant(is_symmetric=True),
+    ],
+    ("split", "fp64"): [Variant((16_384,) * 3)],
+}
 MOST_STACK_BYTES = 160
 """A few values may spill outside a main loop. Once its sums or operands do, far more do."""
 
 
-def problems() -> Iterator[tuple[PlannedKernel, Problem]]:
+def plans(gpu: Gpu, device: Device) -> Iterator[tuple[DType, LaunchPlan]]:
     for name, registration in registry.LADDER["cuda"].items():
-        if isinstance(kernel := registry.find(name, "cuda:0"), PlannedKernel):
-            for dtype in registration.dtypes:
-                yield kernel, Problem(**LARGE, dtype=dtype)
-            if "bf16" in registration.dtypes:
-                yield from ((kernel, Problem(**shape, dtype="bf16")) for shape in OTHER_SHAPES)
+        kernel = registry.find(name, device.id)
+        for dtype in registration.dtypes if isinstance(kernel, PlannedKernel) else ():
+            for variant in [Variant(), *VARIANTS.get((name, dtype), ())]:
+                m, n, k = variant.size
+                problem = Problem(m=m, n=n, k=k, layout=variant.layout, dtype=dtype)
+                if not kernel.refusal(problem, device):
+                    a, b, c = map(signature_of, meta_tensors(problem))
+                    bias = ((0, 1), c[2]) if variant.has_bias else None
+                    geometry = geometry_of(a, b, c, bias, (variant.is_symmetric, False, False))
+                    yield dtype, kernel.planner(geometry, gpu)
 
 
 def faults_on(capability: Capability) -> list[str]:
@@ -46,12 +69,7 @@ def faults_on(capability: Capability) -> list[str]:
     name = arch_name_of(capability)
     gpu = Gpu(0, capability, 128, name, fast_fp64=name == "sm90")
     device = Device(id="cuda:0", name=sm_name(capability), capability=capability)
-    keys = {
-        key: problem.dtype
-        for kernel, problem in problems()
-        if not kernel.refusal(problem, device)
-        for key in builds_for(kernel.planner, gpu, *meta_tensors(problem))
-    }
+    keys = {launch.key: dtype for dtype, plan in plans(gpu, device) for launch in plan.launches}
     faults = [
         f"{device.name}, {key.kernel.__name__} in {dtype}: {fault}"
         for key, dtype in keys.items()
