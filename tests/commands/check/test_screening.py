@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import torch
 from fakes.examining import CPU
@@ -66,6 +68,19 @@ def test_a_failure_that_the_whole_trial_does_not_repeat_still_counts():
     [fault] = results.faults
     assert (fault.kind, fault.seen_at, results.coverage.screened) == ("varies", TRIAL, 1)
     assert results.coverage.failed == 1
+
+
+def test_a_slow_kernel_is_screened_too_and_what_did_not_fit_is_listed():
+    def slow(a, b):
+        time.sleep(0.02)
+        return a @ b
+
+    whole, quick = ([Trial(m=m, n=n, k=3, dtype="fp32") for m in range(1, 50)] for n in (2, 3))
+    lists = {"regime_trials": whole, "screened_trials": quick, "regime_limit_s": 0.6}
+    request = TrialRequest(UserKernel.of(slow), CPU, "fp32", [], 60, **lists)
+    results = run_trials(InlineWorker(), request, lambda _: None)
+    tried = results.coverage.passed, results.coverage.screened
+    assert min(tried) > 0 and 0 < len(results.left_out) == 98 - sum(tried)
 
 
 @given(

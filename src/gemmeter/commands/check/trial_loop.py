@@ -36,7 +36,7 @@ _NEEDS_GPU = ("active drivers", "(cpu tensor?)", "not compiled with CUDA", "no N
 _INTERPRETER_HINT = ". TRITON_INTERPRET=1 checks a Triton kernel without one"
 _CUDA_BAD_ADDRESS = re.compile(r"(illegal|misaligned)(?!.*instruction)")
 _ENDURANCE_CALLS, _ENDURANCE_S = 1100, 0.3
-_OUT_OF_TIME = "its calls had taken {:g} s (--trial-time)"
+_OUT_OF_TIME = "they did not fit into {:g} s of its calls (--trial-time)"
 _MEDIUM_FLOPS = 2**27
 """Once a kernel has failed, larger trials than this would add nothing but time."""
 _ONE_THREAD_FLOPS = 2**30
@@ -148,10 +148,11 @@ class _TrialLoop:
             self.results.notes.insert(0, note)
 
     def _try_regimes(self) -> Iterator[Trial | TrialResults]:
-        deadline_s = self.kernel_s + self.request.regime_limit_s
-        for trial in self._affordable(self.request.regime_trials, deadline_s):
+        request, start_s = self.request, self.kernel_s
+        # A slow kernel keeps half of its time for the shapes that come from its own source.
+        for trial in self._affordable(request.regime_trials, start_s + request.regime_limit_s / 2):
             yield from self._try(trial, brief=True)
-        for trial in self._affordable(self.request.screened_trials, deadline_s):
+        for trial in self._affordable(request.screened_trials, start_s + request.regime_limit_s):
             yield from self._screen(trial)
 
     def _affordable(self, listed: list[Trial], deadline_s: float) -> Iterator[Trial]:
