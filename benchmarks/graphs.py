@@ -9,7 +9,7 @@ from gemmeter.records.run import Run
 from gemmeter.render.terminal import show
 from gemmeter.stats.intervals import paired_speedup
 
-LARGE_POWERS = (20, 26)
+LARGE_POWERS = (20, 24)
 SIZES = [2**power for power in (10, 16, *LARGE_POWERS)]
 MATRIX_SIZES = [64, 1024]
 
@@ -33,8 +33,8 @@ def print_targets(run: Run) -> None:
         names = ("fused-graph", "fused", "compiled-graph", "compiled")
         figures = (f"{name} {speedup(2**power, name, over='graph')}" for name in names)
         print(f"  2^{power}: {', '.join(figures)}")
-    print("At 2^26, the fused kernel's bandwidth (target: at least 90% of a copy's)")
-    fused_gb_s, copy_gb_s = points[2**26].fused_bandwidth_gb_s, points[2**26].copy_bandwidth_gb_s
+    print("At 2^24, the fused kernel's bandwidth (target: at least 90% of a copy's)")
+    fused_gb_s, copy_gb_s = points[2**24].fused_bandwidth_gb_s, points[2**24].copy_bandwidth_gb_s
     if fused_gb_s and copy_gb_s:
         print(f"  {fused_gb_s:.0f} of {copy_gb_s:.0f} GB/s: {fused_gb_s / copy_gb_s:.0%}")
     else:

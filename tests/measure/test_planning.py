@@ -78,6 +78,13 @@ def test_cpu_rows_stand_beside_the_default_sweep_or_when_asked(options, expected
     assert on_cpu == ({("naive", "fp32"), ("vendor", "fp32")} if expected else set())
 
 
+def test_the_cpus_rows_stop_early_unless_they_are_asked_for():
+    def largest(**options):
+        return max(case.m for case in plan_for(**options).cases if case.device == "cpu")
+
+    assert (largest(), largest(with_cpu=True)) == (2048, 16384)
+
+
 def test_energy_is_planned_once_for_each_kernel_and_type():
     plan = plan_for()
     left_out = {("tensor", "tf32"), ("tensor", "fp16-fp32")}

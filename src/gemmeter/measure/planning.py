@@ -30,6 +30,8 @@ SWEEP_CALL_LIMIT_S = 0.5
 CARD_SWEEP_TIME_CAP_S = 0.06
 # FP64 operands and result, and as much again for checking them.
 SWEEP_BYTES_PER_ENTRY = 48
+# Beside a GPU, a larger row of the CPU's is either skipped or takes over a second.
+SWEEP_LARGEST_CPU_SIZE = 2048
 # An energy window should hold many products.
 LONGEST_ENERGY_PRODUCT_S = 0.025
 # Each window takes 1.5 s of a sweep's minute, and `gemmeter.matmul` never runs these kernels.
@@ -41,7 +43,6 @@ def make_plan(request: Request, device: Device) -> Plan:
     """Plan a run on one device. If shapes are given, only the device's id has to be known."""
     is_sweep = not request.shapes
     shapes = request.shapes or [ShapeRow(size, size, size) for size in default_sizes(device)]
-    with_cpu = device.is_gpu and (is_sweep if request.with_cpu is None else request.with_cpu)
     by_dtype = {
         given: _kernels_by_dtype(request, device, given) for given in {row.dtype for row in shapes}
     }
@@ -58,7 +59,10 @@ def make_plan(request: Request, device: Device) -> Plan:
             if (problem.dtype, problem.layout) == ("fp8", "rr") and not is_layout_chosen:
                 kernels = [name for name in kernels if name != VENDOR]  # cuBLAS has only rc.
             cases |= dict.fromkeys(_cases(problem, kernels, device.id))
-        for problem in _cpu_problems(problems) if with_cpu else ():
+        with_cpu = request.with_cpu
+        if with_cpu is None:
+            with_cpu = is_sweep and row.m <= SWEEP_LARGEST_CPU_SIZE
+        for problem in _cpu_problems(problems) if with_cpu and device.is_gpu else ():
             cases |= dict.fromkeys(_cases(problem, [NAIVE, VENDOR], "cpu"))
         require_few(len(cases))
     if not cases:
