@@ -126,6 +126,12 @@ def test_a_large_result_may_be_summed_in_16_bit_slices_only_if_unaligned(n, allo
     assert verify(problem, a, b, c).ok == allowed
 
 
+@pytest.mark.parametrize(("dtype", "allowed"), [("bf16", True), ("fp16", False)])
+def test_a_short_k_may_be_summed_in_16_bit_slices_only_where_cublas_does_so(dtype, allowed):
+    problem, a, b, _ = solved(m=12, n=12, k=12, dtype=dtype)
+    assert verify(problem, a, b, a[:, :8] @ b[:8] + a[:, 8:] @ b[8:]).ok == allowed
+
+
 @pytest.mark.parametrize(("dtype", "bits"), [("fp16", 11), ("bf16", 8)])
 def test_a_result_that_is_only_rounded_has_its_types_bits(dtype, bits):
     assert verify(*solved(m=99, n=99, k=99, dtype=dtype)).precision_bits == pytest.approx(

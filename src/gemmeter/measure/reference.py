@@ -195,4 +195,6 @@ def _may_split_k(problem: Problem) -> bool:
     """
     is_small = problem.batch * problem.m * problem.n <= 2**22
     is_unaligned = any(side % 8 for side in (problem.m, problem.n, problem.k))
-    return problem.k >= 256 and (is_small or is_unaligned)
+    # An H200 splits a K of 9 in BF16, and none below 256 in FP16.
+    is_deep = problem.k >= (9 if problem.dtype == "bf16" else 256)
+    return is_deep and (is_small or is_unaligned)
