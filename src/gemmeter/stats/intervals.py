@@ -6,8 +6,8 @@ from functools import cache
 from statistics import fmean, median, stdev
 
 import numpy as np
+import scipy  # It loads `special` on first use, which spares a command's start a third of a second.
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import bdtr, stdtrit
 
 from gemmeter.records.base import Estimate
 
@@ -17,7 +17,7 @@ _FEWEST_FOR_RANKS = 6
 
 def student_t(chance: float, freedom: ArrayLike) -> NDArray[np.float64]:
     """Find the value that Student's t exceeds with this chance, for each number of degrees."""
-    return np.asarray(-stdtrit(freedom, chance))
+    return np.asarray(-scipy.special.stdtrit(freedom, chance))
 
 
 def median_estimate(values: Sequence[float]) -> Estimate:
@@ -35,7 +35,7 @@ def median_estimate(values: Sequence[float]) -> Estimate:
 @cache
 def _outer_rank(count: int) -> int:
     """Count the values that can be left out at each end while the rest cover the median at 95%."""
-    return int(np.count_nonzero(bdtr(np.arange(1, count), count, 0.5) <= 0.025))
+    return int(np.count_nonzero(scipy.special.bdtr(np.arange(1, count), count, 0.5) <= 0.025))
 
 
 def half_width(estimate: Estimate) -> float:

@@ -16,8 +16,12 @@ from gemmeter.commands.check.request import TrialRequest, Watchdog
 from gemmeter.devices.backend import backend_of
 from gemmeter.devices.cpu import allowed_threads
 from gemmeter.kernels.user.errors import KernelError
+from gemmeter.measure import inputs
+from gemmeter.measure.compiling import load_libraries
 from gemmeter.measure.user_formula import formula_for
+from gemmeter.measure.verify import verify
 from gemmeter.records.check import Trial
+from gemmeter.records.problem import Problem
 
 _MOST_THREADS, _REHEARSAL_S = 16, 5.0
 _MOST_REFUSALS = 12
@@ -96,6 +100,7 @@ def compiling_ahead(request: TrialRequest, watchdog: Watchdog) -> Iterator[None]
     try:
         with suppress(KernelError, torch.OutOfMemoryError):
             _rehearse(request, on_launch)
+        _warm_up(request)
         # A trial that overtook the compilers would do their work again, and alone.
         for _ in islice(as_completed(builds.values()), max(0, len(builds) - threads)):
             watchdog.restart()
@@ -103,6 +108,14 @@ def compiling_ahead(request: TrialRequest, watchdog: Watchdog) -> Iterator[None]
     finally:
         watchdog.restart()
         pool.shutdown(cancel_futures=True)
+
+
+def _warm_up(request: TrialRequest) -> None:
+    """Load what verifying and timing need, while this thread would only wait."""
+    problem = Problem(m=2, n=2, k=2, dtype=request.dtype)
+    a, b = inputs.operands(problem, request.device.id)
+    verify(problem, a, b, inputs.poisoned_output(problem, request.device.id))
+    load_libraries()
 
 
 def _rehearse(

@@ -21,7 +21,7 @@ from gemmeter.commands.check.regimes import (
 from gemmeter.kernels.user.numbers import Numbers
 from gemmeter.records.check import Limits
 
-_SLOW, _FAST = Costs(3e-4, 3e-9, 4e-11, 0.1, 7), Costs(7e-4, 2e-11, 1e-13, 0.02, 3)
+_SLOW, _FAST = Costs(3e-4, 3e-9, 4e-11, 0.1, 7), Costs(1.2e-3, 2e-11, 1e-13, 0.02, 2.6)
 _DRAWS = 10_000
 _NEARBY = 3
 """This many numbers on each side of one in the source are taken to belong with it."""
