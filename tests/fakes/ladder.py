@@ -179,16 +179,16 @@ def by_strassen():
 
 
 def fault_by_strassen(gpu, problem):
-    """The interpreter's time goes by the program, so this takes few and large ones."""
+    with by_strassen():
+        return fault("split", gpu, problem)
+
+
+def use_large_blocks():
+    """The interpreter's time goes by the program, so let the residues take few."""
     from gemmeter.kernels.gpu.views import Block
     from gemmeter.kernels.residues import kernel
 
-    with (
-        by_strassen(),
-        patch.dict(kernel._CONVERTED, {7: (Block(256, 128), 4)}),
-        patch.dict(kernel._REBUILT, {112: (Block(256, 256), 4, 2)}),
-    ):
-        return fault("split", gpu, problem)
+    kernel._CONVERTED, kernel._REBUILT = Block(256, 128), Block(64, 256)
 
 
 def needs_its_sample(name, gpu, size, dtype):

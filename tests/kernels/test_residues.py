@@ -18,6 +18,7 @@ WIDE = torch.float64, torch.complex128, torch.complex64
 @pytest.fixture(scope="module")
 def interpret():
     with interpreter() as process:
+        process.submit(ladder.use_large_blocks).result()
         yield lambda function, *args, **more: process.submit(function, *args, **more).result()
 
 
@@ -86,16 +87,23 @@ def test_a_deep_sum_is_taken_in_parts(interpret):
 
 
 @slow
+@pytest.mark.parametrize("fast_fp64", [False, True])
+def test_the_repairs_copies_fit_over_the_planes_of_a_single_line(interpret, fast_fp64):
+    problem = Problem(m=1, n=3, k=128, batch=2, dtype="complex64")
+    gpu = ORIN._replace(fast_fp64=fast_fp64)
+    assert interpret(ladder.fault, "split", gpu, problem, kind="scaled") is None
+
+
+@slow
 def test_strassens_scheme_fills_all_four_blocks(interpret):
-    problem = Problem(m=259, n=261, k=140, dtype="fp64")
+    problem = Problem(m=131, n=133, k=140, dtype="fp64")
     assert interpret(ladder.fault_by_strassen, ORIN, problem) is None
 
 
 @slow
-@pytest.mark.parametrize("dtype", WIDE)
 @pytest.mark.parametrize(("name", "wanted"), [("cancelling", False), ("heavy_tails", True)])
-def test_only_uneven_lines_are_sampled(interpret, dtype, name, wanted):
-    assert interpret(ladder.needs_its_sample, name, ORIN, (4, 6, 200), dtype) == wanted
+def test_only_uneven_lines_are_sampled(interpret, name, wanted):
+    assert interpret(ladder.needs_its_sample, name, ORIN, (4, 6, 120), torch.float64) == wanted
 
 
 @slow

@@ -10,9 +10,17 @@ import triton.language as tl
 from gemmeter.kernels.gpu.arch import Gpu
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.mirror import mirror
-from gemmeter.kernels.gpu.schedule import Schedule, Tile, Tiling, ceil_div, schedule_for
+from gemmeter.kernels.gpu.schedule import (
+    Schedule,
+    Tile,
+    Tiling,
+    ceil_div,
+    in_square_waves,
+    schedule_for,
+)
 from gemmeter.kernels.gpu.views import (
     SCRATCH,
+    VECTOR_BYTES,
     Block,
     Buffer,
     Geometry,
@@ -46,29 +54,20 @@ from gemmeter.kernels.residues.repair import repair_product, separate_parts
 MOST_SCRATCH_BYTES = 24 * 2**30
 DEEPEST_SUM = 2**17
 """An int32 holds a sum of this many products of residues. Modulo 256 it may wrap, harmlessly."""
-SHORTEST_STRASSEN_SIDE = 12_000
+SHORTEST_STRASSEN_SIDE = 10_000
 """Below this, writing and reading more planes would cost what the eighth product saves."""
 
 _LINE_BYTES = 128
 _PROGRAMS_AN_SM = 16
 _TYPICAL_LEVEL, _MOST_GAIN = 32, 2**15
 """A line's root mean square is sampled as this level, unless the sums could then overflow."""
-_REBUILT = {
-    16: (Block(1, 256), 1, 14),
-    112: (Block(1, 128), 1, 2),
-    34: (Block(1, 256), 1, 5),
-    18: (Block(1, 256), 1, 7),
-}
-_CONVERTED = {1: (Block(16, 128), 4), 2: (Block(8, 128), 4), 7: (Block(4, 128), 4)}
-_COPIED = Block(32, 64)
-_FP32_LAYOUT = True, True
-_SUM_WARPS = 4
-_GROUPING = 1
-_FP64_REPAIR, _SLOW_REPAIR, _FP32_REPAIR = (
-    (Tile(64, 128, 16, 4), 4),
-    (Tile(64, 64, 16, 3), 4),
-    (Tile(64, 128, 32, 3), 4),
-)
+_CONVERTED, _COPIED, _REBUILT = Block(16, 128), Block(32, 64), Block(1, 256)
+"""A program takes this much of a real matrix, and less if the scheme has more terms."""
+_MODULI_AT_ONCE = {(14, 1): 14, (14, 7): 2, (15, 2): 3, (7, 2): 7}
+"""The rebuild loads this many together, given a scheme's fewest moduli and its planes for each."""
+_FAST_FP64_TILE = Tile(64, 128, 16, 4)
+_OTHER_TILES = {torch.float64: Tile(64, 64, 16, 3), torch.float32: Tile(64, 128, 32, 3)}
+"""The repair's tiles count real numbers, so they hold half as many complex lines."""
 _INT8_OVER_FAST_FP64, _INT8_OVER_SLOW_FP64, _INT8_OVER_FP32 = 30, 500, 16
 """These rough ratios of rates only weigh more moduli against more repairs."""
 
@@ -83,7 +82,6 @@ class _Operand(NamedTuple):
 
 class _Repair(NamedTuple):
     tile: Tile
-    warps: int
     schedule: Schedule
     dtype: torch.dtype
     needs: Buffer
@@ -102,6 +100,7 @@ def plan_residues(geometry: Geometry, gpu: Gpu) -> LaunchPlan:
     repair = _plan_repair(plan, real, plain)
     chosen = _guard(plan, real, norms, repair, plain)
 
+    # Outside Strassen's scheme both operands have the same signs, and may share their planes.
     b_signs = B_SIGNS if scheme.cuts > 1 else A_SIGNS
     a = _Operand(real.a, real.conjugated[0], norms[real.a], A_SIGNS.value)
     b = _Operand(real.bt, real.conjugated[1], norms[real.bt], b_signs.value)
@@ -110,7 +109,7 @@ def plan_residues(geometry: Geometry, gpu: Gpu) -> LaunchPlan:
     products = _multiply(plan, planes[a], planes[b], real.is_symmetric, moduli, "residues")
     _rebuild(plan, real, products, chosen, a.norms, b.norms, scheme)
 
-    copies = {each: _copy(plan, each, planes[each].buffer, repair, plain) for each in planes}
+    copies = {each: _copy(plan, each, planes[each], repair, plain) for each in planes}
     _repair(plan, real._replace(a=copies[a], bt=copies[b]), repair, chosen, plain)
     mirror(plan, geometry)
     return plan
@@ -142,16 +141,8 @@ def _measure(plan: LaunchPlan, view: View, scheme: Scheme) -> Norms:
         for dtype in (torch.int32, torch.float32, torch.float32)
     )
     norms, parts = Norms._make((*buffers, slabs)), scheme.parts
-    plan.launch(
-        sum_slabs,
-        groups * slabs,
-        view.buffer,
-        view.extent,
-        norms,
-        warps=_SUM_WARPS,
-        FORM=view.form,
-        PARTS=parts,
-    )
+    arguments = view.buffer, view.extent, norms
+    plan.launch(sum_slabs, groups * slabs, *arguments, warps=8, FORM=view.form, PARTS=parts)
     real = tl.float64 if view.dtype == torch.float64 else tl.float32
     plan.launch(finish_norms, groups, view.extent, norms, FLOAT=real, PARTS=parts)
     return norms
@@ -176,9 +167,8 @@ def _multiply(
 ) -> View:
     """Multiply two stacks of int8 planes. As residues, each part of K gets a plane of its own."""
     (m, k), n = a.extent[:2], bt.extent.rows
-    k_splits, dtype = (
-        (ceil_div(k, DEEPEST_SUM), torch.int8) if kind == "residues" else (1, torch.int32)
-    )
+    k_splits = ceil_div(k, DEEPEST_SUM) if kind == "residues" else 1
+    dtype = torch.int8 if kind == "residues" else torch.int32
     c = plan.scratch(dtype, a.batch * k_splits, m, _padded(n))
     moduli = moduli._replace(planes=moduli.planes * k_splits)
     geometry, gpu = Geometry(a, bt, c, moduli, kind, is_symmetric), plan.gpu
@@ -186,9 +176,7 @@ def _multiply(
     [(tile, _)] = min(tilings, key=partial(gpu.speed_model.tensor_us, geometry, gpu.sm_count))
     schedule = schedule_for((a.batch, m, n, k), tile, k_splits, is_triangle=is_symmetric)
     assert schedule.k_splits == k_splits
-    # A wave that covers a square of C reads the least, which leaves the most power to the product.
-    group_m = round(_GROUPING * math.sqrt(gpu.sm_count * tile.n / tile.m))
-    gpu.arch.tensor_launch(plan, geometry, tile, schedule._replace(group_m=group_m))
+    gpu.arch.tensor_launch(plan, geometry, tile, in_square_waves(schedule, tile, gpu.sm_count))
     return c
 
 
@@ -198,18 +186,10 @@ def _is_whole(tiling: Tiling) -> bool:
 
 def _plan_repair(plan: LaunchPlan, geometry: Geometry, scheme: Scheme) -> _Repair:
     dtype = torch.float64 if plan.gpu.fast_fp64 else geometry.c.dtype
-    tile, warps = (
-        _FP64_REPAIR
-        if plan.gpu.fast_fp64
-        else _SLOW_REPAIR
-        if dtype == torch.float64
-        else _FP32_REPAIR
-    )
+    tile = _FAST_FP64_TILE if plan.gpu.fast_fp64 else _OTHER_TILES[dtype]
     tile = tile._replace(m=tile.m // scheme.parts, n=tile.n // scheme.parts)
     schedule = schedule_for(geometry.size, tile, is_triangle=geometry.is_symmetric)
-    return _Repair(
-        tile, warps, schedule, dtype, _integers(plan, schedule.work_tiles), _integers(plan, 1)
-    )
+    return _Repair(tile, schedule, dtype, _integers(plan, schedule.work_tiles), _integers(plan, 1))
 
 
 def _guard(
@@ -258,22 +238,16 @@ def _convert(plan: LaunchPlan, operand: _Operand, chosen: Buffer, scheme: Scheme
     view = operand.view
     rows, k = (ceil_div(side, scheme.cuts) for side in view.extent[:2])
     if scheme.cuts > 1:  # The next block must start where a program of the rebuild does.
-        rows = _padded(rows, 256)
+        rows = _padded(rows, _REBUILT.width // scheme.cuts)
     count = len(scheme.moduli) * scheme.planes * view.batch
     planes = plan.scratch(torch.int8, count, rows, _padded(k))
-    block, warps = _CONVERTED[scheme.planes]
+    words = planes.buffer._replace(dtype=torch.int32)
+    block = _CONVERTED._replace(height=_CONVERTED.height // (scheme.parts * scheme.cuts**2))
     plan.launch(
         convert_operand,
-        view.batch * ceil_div(rows, block.height) * ceil_div(_padded(k), block.width),
-        *(
-            view.buffer,
-            planes.buffer._replace(dtype=torch.int32),
-            chosen,
-            view.extent,
-            planes.extent,
-        ),
+        view.batch * ceil_div(rows, block.height) * _padded(k) // block.width,
+        *(view.buffer, words, chosen, view.extent, planes.extent),
         *(view.batch, operand.norms, int(operand.is_conjugated)),
-        warps=warps,
         FORM=view.form,
         BLOCK=block,
         MATRIX=operand.matrix,
@@ -293,44 +267,47 @@ def _rebuild(
 ) -> None:
     c, planes, (rows, cols) = geometry.c, len(scheme.moduli) * scheme.planes, products.extent[:2]
     k_splits = products.batch // (planes * c.batch)
-    block, warps, group = _REBUILT[planes]
+    block = _REBUILT._replace(width=_REBUILT.width // scheme.cuts)
     plan.launch(
         rebuild_product,
         c.batch * ceil_div(rows, block.height) * ceil_div(cols, block.width),
         *(products.buffer, c.buffer, chosen, products.extent, c.extent, geometry.epilogue),
         *(c.batch, k_splits, int(geometry.is_symmetric), a_norms, b_norms),
-        warps=warps,
+        warps=1,
         PLANES_FORM=products.form,
         C_FORM=c.form,
         EPILOGUE=geometry.epilogue_kind,
         BLOCK=block,
-        GROUP=group,
+        GROUP=_MODULI_AT_ONCE[scheme.fewest, scheme.planes],
         IS_K_SPLIT=k_splits > 1,
         SCHEME=scheme,
     )
 
 
 def _copy(
-    plan: LaunchPlan, operand: _Operand, planes: Buffer, repair: _Repair, scheme: Scheme
+    plan: LaunchPlan, operand: _Operand, planes: View, repair: _Repair, scheme: Scheme
 ) -> View:
-    """Copy an operand for the repair. Its planes have more than eight bytes for each part."""
+    """Copy an operand for the repair, over its planes."""
     view = operand.view
-    rows, k = scheme.parts * _padded(view.extent.rows, scheme.parts), _padded(view.extent.cols)
-    strides = (
-        (rows * k, 1, rows)
-        if repair.dtype == torch.float32 and _FP32_LAYOUT[view.buffer.base]
-        else (rows * k, k, 1)
-    )
-    copy = view_of(((view.batch, rows, k), strides, repair.dtype, True), SCRATCH)
-    copy = copy._replace(buffer=planes._replace(dtype=repair.dtype))
+    rows, k = scheme.parts * view.extent.rows, _padded(view.extent.cols)
+    strides = k, 1
+    if repair.dtype == torch.float32:
+        # FP32 cores would meet bank conflicts if K ran along memory, as tensor cores want it.
+        rows = _padded(rows, VECTOR_BYTES // repair.dtype.itemsize)
+        strides = 1, rows
+    copy = view_of(((view.batch, rows, k), (rows * k, *strides), repair.dtype, True), SCRATCH)
+    copy = copy._replace(buffer=planes.buffer._replace(dtype=repair.dtype))
+    assert copy.nbytes <= planes.nbytes
+    block = _COPIED._replace(width=_COPIED.width // scheme.parts)
+    blocks = view.batch * ceil_div(view.extent.rows, block.height) * k // block.width
     plan.launch(
         separate_parts,
-        _PROGRAMS_AN_SM * plan.gpu.sm_count,
+        min(blocks, _PROGRAMS_AN_SM * plan.gpu.sm_count),
         *(view.buffer, copy.buffer, repair.failed, view.extent, copy.extent),
         *(view.batch, int(operand.is_conjugated)),
         FORM=view.form,
         COPY_FORM=copy.form,
-        BLOCK=_COPIED._replace(width=_COPIED.width // scheme.parts),
+        BLOCK=block,
         PARTS=scheme.parts,
     )
     return copy
@@ -344,7 +321,6 @@ def _repair(
         repair_product,
         repair.schedule.work_tiles,
         *(*arguments, repair.schedule, repair.needs, chosen),
-        warps=repair.warps,
         stages=repair.tile.stages,
         TILE=repair.tile,
         PARTS=scheme.parts,
