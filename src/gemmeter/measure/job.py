@@ -14,7 +14,7 @@ from gemmeter.records.plan import Case, Plan
 from gemmeter.records.problem import Problem
 from gemmeter.records.result import KILLED, OUT_OF_MEMORY, Result, Status
 
-if TYPE_CHECKING:  # It brings SciPy, which would delay the worker's start.
+if TYPE_CHECKING:  # It brings NumPy, which would delay the worker's start.
     from gemmeter.measure.sampling import Policy
 
 
