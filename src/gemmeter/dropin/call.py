@@ -10,7 +10,16 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 from gemmeter import compat
 from gemmeter.dropin.arrays import array_product
-from gemmeter.dropin.dispatch import FLOATS, WIDE, Declined, Route, choose, is_surely_declined
+from gemmeter.dropin.dispatch import (
+    FLOATS,
+    LEAST_ALIGNED_WORK,
+    WIDE,
+    Declined,
+    Route,
+    choose,
+    is_small,
+    is_surely_declined,
+)
 from gemmeter.dropin.eight_bit import RESULT_TYPES, eight_bit_product
 from gemmeter.dropin.folding import fold, result_shape
 from gemmeter.dropin.operator import operator
@@ -51,14 +60,34 @@ def matmul(input: Any, other: Any, *, out: Any = None) -> Any:
 def _call_for(
     a_shape: Sequence[int], b_shape: Sequence[int], dtype: torch.dtype
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    # torch.matmul would come to the same call, and skipping it pays for the time spent here.
-    pytorchs = torch.mm if len(a_shape) == len(b_shape) == 2 else torch.matmul
+    pytorchs = _pytorchs_call(a_shape, b_shape)
     if is_surely_declined(a_shape, b_shape, dtype):
         return pytorchs
+    is_short = is_small(a_shape, b_shape, LEAST_ALIGNED_WORK)
+    if dtype.itemsize == 2 and b_shape[-1] % 8 == 0 and is_short:
+        return partial(_short_16_bit_product, pytorchs)
     if dtype in FLOATS:
         return partial(_eager_product, pytorchs)
     are_matrices = len(a_shape) == len(b_shape) == 2 and a_shape[1] == b_shape[0]
     return partial(_eager_product, _eight_bit_by_pytorch) if are_matrices else _any_product
+
+
+def _pytorchs_call(
+    a_shape: Sequence[int], b_shape: Sequence[int]
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return the call that `torch.matmul` would come to. Skipping that pays for our own steps."""
+    if len(a_shape) == len(b_shape) == 2:
+        return Tensor.mm
+    are_stacks = len(a_shape) == len(b_shape) == 3 and a_shape[0] == b_shape[0] > 1
+    return Tensor.bmm if are_stacks else torch.matmul
+
+
+def _short_16_bit_product(
+    pytorchs: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor
+) -> Tensor:
+    """An odd K does not slow cuBLAS down if K runs across the lines, as in a weight's gradient."""
+    is_aligned = a.layout == b.layout == torch.strided and (a.stride(-1) | b.stride(-2)) % 8 == 0
+    return pytorchs(a, b) if is_aligned else _eager_product(pytorchs, a, b)
 
 
 def _eager_product(pytorchs: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:

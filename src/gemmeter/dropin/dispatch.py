@@ -34,9 +34,8 @@ FLOATS = torch.float32, torch.float16, torch.bfloat16, *WIDE
 _TF32_TYPES = torch.float32, torch.complex64
 LEAST_WORK = 10**9
 """cuBLAS finishes fewer multiply-adds than these before Python could start our kernels."""
-_SHORT_IN_16_BITS = (8, 50), (2, 3)
-"""Where N and K are multiples of the first number, cuBLAS is so fast that LEAST_WORK grows by the
-second."""
+LEAST_ALIGNED_WORK, _LEAST_EVEN_WORK = 50 * LEAST_WORK, 3 * LEAST_WORK
+"""These take its place in 16 bits, where N and K are multiples of 8, or of 2."""
 _NARROWEST = 16
 """Below this size cuBLAS has kernels for vectors, which the speed model does not describe."""
 
@@ -83,10 +82,10 @@ def is_surely_declined(a_shape: Sequence[int], b_shape: Sequence[int], dtype: to
     if dtype not in FLOATS or is_small(a_shape, b_shape):
         return True
     # Only an odd stride or offset could still slow cuBLAS down, and a long product is checked.
-    for multiple, times_the_work in _SHORT_IN_16_BITS if dtype.itemsize == 2 else ():
-        if a_shape[-1] % multiple == 0 and b_shape[-1] % multiple == 0:
-            return is_small(a_shape, b_shape, times_the_work * LEAST_WORK)
-    return False
+    sides = a_shape[-1] | b_shape[-1]
+    if dtype.itemsize != 2 or sides % 2:
+        return False
+    return is_small(a_shape, b_shape, _LEAST_EVEN_WORK if sides % 8 else LEAST_ALIGNED_WORK)
 
 
 def choose(a: Tensor, b: Tensor, fusion: Fusion | None = None) -> Route | Declined:
