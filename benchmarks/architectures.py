@@ -30,9 +30,9 @@ from gemmeter.measure.timers import WallTimer
 from gemmeter.records.problem import Problem
 
 DEVICE, SEED = "cuda:0", 5
-LOOP_S = 1e-3
-BRIEF = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.006)
-CLOSE = Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.04)
+BRIEF = 1e-3, Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.004)
+CLOSE = 4e-3, Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.06)
+"""Each gives the least seconds that a loop runs, and how long loops are sampled."""
 
 
 def fresh_shapes() -> list[Drawn]:
@@ -61,8 +61,8 @@ def in_loops(drawn: Drawn) -> dict:
     for call in 2 * calls:
         call()
     call_s = WallTimer(calls[1:], 1, 0, DEVICE).sample()
-    timers = [WallTimer([call], 1 + int(LOOP_S / call_s), call_s, DEVICE) for call in calls]
-    for policy in (BRIEF, CLOSE):
+    for loop_s, policy in (BRIEF, CLOSE):
+        timers = [WallTimer([call], 1 + int(loop_s / call_s), call_s, DEVICE) for call in calls]
         time_s, torch_s = (statistics.median(each.samples_s) for each in take_turns(timers, policy))
         if torch_s / time_s > 0.97:
             break

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gemmeter
 from gemmeter.dropin import call
-from gemmeter.dropin.dispatch import Route, choose_for
+from gemmeter.dropin.dispatch import Declined, Route, choose_for
 from gemmeter.dropin.folding import fold, result_shape
 from gemmeter.dropin.operator import operator
 from gemmeter.kernels.gpu.views import signature_of
@@ -74,6 +74,16 @@ def test_an_int8_product_is_never_wrapped_into_an_int8_out():
         gemmeter.matmul(a, a.T, out=torch.empty(2, 2, dtype=torch.int8))
 
 
+@given(SHAPES, SHAPES)
+def test_a_declined_product_is_pytorchs(a_shape, b_shape):
+    a, b = torch.randn(a_shape), torch.randn(b_shape)
+    if result_shape(a, b) is None:
+        with pytest.raises(RuntimeError):
+            gemmeter.matmul(a, b)
+    else:
+        assert torch.equal(gemmeter.matmul(a, b), a @ b)
+
+
 def test_a_cpu_gets_pytorchs_own_bits_and_errors():
     a, b = torch.randn(400, 400), torch.randn(400, 400)
     assert torch.equal(gemmeter.matmul(a, b), a @ b)
@@ -101,16 +111,43 @@ def test_each_kind_of_product_takes_its_route():
     assert choice(4096, 4096, 4096, torch.float8_e4m3fn) == "plan_tensor"
     assert choice(4096, 4096, 4096, torch.float8_e4m3fn, layout="rc") is None
     assert choice(4096, 4096, 4096, torch.bfloat16) is None
+    assert choice(1151, 1151, 1151, torch.bfloat16) == "plan_tensor"
+    assert choice(4096, 4096, 4096, torch.float64) == "plan_split"
     assert choice(8192, 8192, 8192, torch.float64) == "plan_split"
     assert choice(2048, 2048, 2048, torch.complex64) == "plan_split"
     assert choice(2048, 2048, 2048, torch.float64) is None
-    assert choice(4096, 4096, 500_000, torch.float64) is None
+    assert choice(4096, 4096, 1_000_000, torch.float64) is None
     assert choice(32768, 32768, 32768, torch.float64) == "plan_split"
     assert choice(256, 32768, 32768, torch.float64) is None
     assert choice(8192, 1, 8192, torch.float32) is None
     assert choice(8192, 8192, 64, torch.float32) is None
     assert choice(200, 200, 200, torch.float32) is None
     assert choice(3000, 5000, 2000, torch.float32, A100) is None
+
+
+@pytest.mark.parametrize(
+    "size",
+    [(1024,) * 3, (4096, 1024, 1024), (50_000, 512, 512), (512, 512, 50_000), (50_176, 1024, 256)],
+)
+def test_the_fp32_products_of_common_programs_are_taken(size):
+    pytest.importorskip("triton")
+    assert choice(*size, torch.float32) == "plan_split"
+
+
+def test_int8_leaves_cublaslt_only_at_the_full_rates(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr("gemmeter.kernels.cublaslt.is_available", lambda _: True)
+    assert choice(4096, 4096, 4096, torch.int8, layout="rc") is None
+    assert choice(8192, 8192, 8192, torch.int8, layout="rc") == "plan_tensor"
+
+
+@pytest.mark.parametrize(("is_gradient", "choices"), [(True, 0), (False, 1)])
+def test_a_short_aligned_product_with_an_odd_k_skips_the_choice(is_gradient, choices, monkeypatch):
+    asked = []
+    monkeypatch.setattr(call, "choose", lambda *pair: asked.append(pair) or Declined.NO_GAIN)
+    a, b = torch.empty(2, 1001, 1024, dtype=torch.bfloat16, device="meta")
+    assert gemmeter.matmul(a.T if is_gradient else a.T.contiguous(), b).shape == (1024, 1024)
+    assert len(asked) == choices
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])

@@ -99,8 +99,9 @@ def test_a_small_gain_is_taken_only_at_the_full_rates(simulate, gain):
     assert isinstance(route(*largest), Route) == (gain > 1)
 
 
-def test_the_shipped_profile_allows_for_a_slow_host(monkeypatch):
+def test_the_shipped_profile_is_as_tune_sealed_it_but_allows_for_a_slow_host(monkeypatch):
     made = Profile.model_validate_json((profiles._KERNELS / "sm90/profile.json").read_bytes())
+    assert made.checksum == profiles._checksum(made)
     monkeypatch.setattr(profiles, "_SLOW_HOST_US", 2 * made.pytorch_host_us)
     assert profiles.shipped("sm90").host_us == pytest.approx(2 * made.host_us)
     monkeypatch.setattr(profiles, "_SLOW_HOST_US", made.pytorch_host_us / 2)

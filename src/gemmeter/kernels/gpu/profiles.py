@@ -15,8 +15,8 @@ from gemmeter.records.home import home
 from gemmeter.records.profile import Profile, ProfileState
 
 _KERNELS = Path(__file__).parents[1]
-_SLOW_HOST_US = 24
-"""A call of `torch.matmul` takes about this long on the slower hosts that we have seen."""
+_SLOW_HOST_US = 28
+"""A profile's `pytorch_host_us` is about this on the slower hosts that we have seen."""
 
 
 class ProfileKind(NamedTuple):

@@ -47,7 +47,8 @@ def _product_us(
 
     busy_us = 0.0
     for tile, schedule in tiling:
-        own = costs.tiles[f"{tile.m}x{tile.n}"]
+        # The narrowest tiles all cost about what it takes to read A.
+        own = costs.tiles[f"{tile.m}x{max(tile.n, 16)}"]
         lines = any(straddles) * (tile.m * (1 + straddles[0]) + tile.n * (1 + straddles[1]))
         step_us = max(own.step_us, lines * costs.straddling_line_ns / 1e3)
         multiply_us = schedule.k_split_depth / step * step_us + own.tile_us
