@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,14 +22,18 @@ from shapes import random_problems
 
 import gemmeter
 from gemmeter.commands.tune.outcome import Drawn
-from gemmeter.dropin.dispatch import Route, choose, is_surely_declined
+from gemmeter.dropin.dispatch import Route, choose_for, is_surely_declined
 from gemmeter.kernels.gpu.arch import gpu_at
+from gemmeter.kernels.gpu.launch import Launch
+from gemmeter.kernels.gpu.plan import cached_plan, meta_tensors
+from gemmeter.kernels.gpu.views import signature_of
 from gemmeter.measure import inputs
 from gemmeter.measure.sampling import Policy, take_turns
 from gemmeter.measure.timers import WallTimer
 from gemmeter.records.problem import Problem
+from gemmeter.stats.intervals import paired_speedup
 
-DEVICE, SEED = "cuda:0", 5
+DEVICE, SEED = "cuda:0", 6
 BRIEF = 1e-3, Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.004)
 CLOSE = 4e-3, Policy(least_warmup_s=0, warmup_cap_s=0, cap_s=0.06)
 """Each gives the least seconds that a loop runs, and how long loops are sampled."""
@@ -53,8 +57,22 @@ def own_transpose(problem: Problem) -> Problem:
     return problem.model_copy(update={"n": problem.m, "layout": layout})
 
 
-def in_loops(drawn: Drawn) -> dict:
-    """Time Python loops of both calls in turns. An apparent loss is timed again, for longer."""
+def launches_for(drawn: Drawn) -> tuple[Launch, ...]:
+    """Return what `gemmeter.matmul` now starts for a product, which is nothing if it declines."""
+    a, b, c = map(signature_of, meta_tensors(drawn.problem))
+    gpu, relation = gpu_at(0), (drawn.is_symmetric, False, False)
+    route = choose_for(a, b, gpu, relation)
+    if not isinstance(route, Route) or is_surely_declined(a[0], b[0], a[2]):
+        return ()
+    return tuple(cached_plan(route.planner, gpu, a, b, c, None, relation).launches)
+
+
+@cache
+def in_loops(drawn: Drawn, launches: tuple[Launch, ...]) -> dict:
+    """Time Python loops of both calls in turns. An apparent loss is timed again, for longer.
+
+    Where two profiles choose the same launches, one timing serves both.
+    """
     a, b = inputs.operands(drawn.problem, DEVICE)
     b = a.mT if drawn.is_symmetric else b
     calls = [partial(gemmeter.matmul, a, b), partial(torch.matmul, a, b)]
@@ -63,14 +81,14 @@ def in_loops(drawn: Drawn) -> dict:
     call_s = WallTimer(calls[1:], 1, 0, DEVICE).sample()
     for loop_s, policy in (BRIEF, CLOSE):
         timers = [WallTimer([call], 1 + int(loop_s / call_s), call_s, DEVICE) for call in calls]
-        time_s, torch_s = (statistics.median(each.samples_s) for each in take_turns(timers, policy))
-        if torch_s / time_s > 0.97:
+        ours, theirs = (each.samples_s for each in take_turns(timers, policy))
+        if (gain := paired_speedup(ours, theirs).value) > 0.96:
             break
+    torch_s = statistics.median(theirs)
     return drawn.problem.model_dump(exclude={"fused"}) | {
         "is_symmetric": drawn.is_symmetric,
-        "is_ours": isinstance(choose(a, b), Route)
-        and not is_surely_declined(a.shape, b.shape, a.dtype),
-        "time_s": float(f"{time_s:.4g}"),
+        "is_ours": bool(launches),
+        "time_s": float(f"{torch_s / gain:.4g}"),
         "torch_s": float(f"{torch_s:.4g}"),
     }
 
@@ -79,7 +97,7 @@ def follow(home: str) -> list[dict]:
     """Time the fresh shapes with the profile in this folder, or else the shipped one."""
     os.environ["GEMMETER_HOME"] = home
     gpu_at.cache_clear()
-    return list(map(in_loops, fresh_shapes()))
+    return [dict(in_loops(drawn, launches_for(drawn))) for drawn in fresh_shapes()]
 
 
 def tune_and_try(path: Path, against_shipped: bool) -> None:
@@ -93,6 +111,7 @@ def tune_and_try(path: Path, against_shipped: bool) -> None:
         if against_shipped:
             for own, shipped in zip(figures["shapes"], follow(empty), strict=True):
                 own |= {"shipped_s": shipped["time_s"], "shipped_torch_s": shipped["torch_s"]}
+                own["is_ours_when_shipped"] = shipped["is_ours"]
     path.write_text(json.dumps(figures, separators=(",", ":")).replace("{", "\n{").lstrip() + "\n")
 
 
