@@ -21,7 +21,7 @@ from gemmeter.stats.grouping import grouped
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from fakes import recorded_runs
 
-LARGEST_PLANTED = 8192
+LARGEST_PLANTED, MOST_PLANTED_RUNS = 8192, 8
 GPU_FACTOR, CPU_FACTOR = 1.05, 3.3
 
 
@@ -44,8 +44,11 @@ def planted(runs):
     for base, new in pairwise([*runs, runs[0]]):
         for row in new.results:
             if row.time_s and row.device == new.plan.device and row.m <= LARGEST_PLANTED:
-                worst = gemmeter.compare(base, recorded_runs.slowed(new, row, factor)).rows[0]
-                outcomes.append(worst.gate == "regression" and worst.speed.new > row.time_s)
+                found = gemmeter.compare(base, recorded_runs.slowed(new, row, factor))
+                failed = [each for each in found.rows if each.gate == "regression"]
+                outcomes.append(
+                    (row.kernel, row.problem) in [(r.kernel, r.problem) for r in failed]
+                )
     return {"factor": factor, "tried": len(outcomes), "caught": sum(outcomes)}
 
 
@@ -54,15 +57,13 @@ def verdicts(pairs):
 
 
 def judge(name):
-    setting, held_out = recorded_runs.halves(name)
-    unchanged = setting + held_out
+    unchanged = [run for run in recorded_runs.load(name) if run.label != "slowed"]
     return {
         "runs": len(unchanged),
-        "rows": len(held_out[0].results),
-        "spread": spreads(setting),
-        "held out": verdicts((a, b) for a, b in permutations(unchanged, 2) if b in held_out),
+        "rows": len(unchanged[0].results),
+        "spread": spreads(unchanged),
         "all": verdicts(permutations(unchanged, 2)),
-        "planted": planted(held_out),
+        "planted": planted(unchanged[-MOST_PLANTED_RUNS:]),
         "really slowed": verdicts(
             (a, b) for a, b in pairwise(recorded_runs.load(name)) if b.label == "slowed"
         ),

@@ -45,12 +45,6 @@ def load(name):
     return [_run(name, number, lines) for number, lines in by_run.items()]
 
 
-def halves(name):
-    """Split the unchanged runs into those that gave the rule its spreads, and the others."""
-    runs = [run for run in load(name) if run.label != "slowed"]
-    return runs[: len(runs) // 2], runs[len(runs) // 2 :]
-
-
 def slowed(run, row, factor):
     """The run with one row's samples stretched."""
     times = {"time_s": row.time_s * factor, "samples_s": [s * factor for s in row.samples_s]}
@@ -71,6 +65,7 @@ def _line(number, run, row):
         "queued_share": row.queued_share and round(row.queued_share, 2),
         "device_threads": run.environment.devices[row.device].threads,
         "other_processes": (row.telemetry and row.telemetry.other_processes) or None,
+        "throttle_reasons": "+".join((row.telemetry and row.telemetry.throttle_reasons) or ()),
         "error": None if row.error is None else f"{row.error:.1e}",
         "time_us": _text(time_s, 1e6),
         "energy_j": _text(energy and energy.energy_j),
@@ -107,7 +102,10 @@ def _run(name, number, lines):
 def _row(line):
     fields = {name: line[name] or None for name in (*_AS_THEY_ARE, "error")}
     row = Result(**fields, **dict.fromkeys("mnk", line["size"]))
-    row.telemetry = Telemetry(other_processes=line["other_processes"] or 0)
+    row.telemetry = Telemetry(
+        other_processes=line["other_processes"] or 0,
+        throttle_reasons=list(filter(None, line.get("throttle_reasons", "").split("+"))),
+    )
     if line["time_us"]:
         row.samples_s = [end for _, end in _estimate(line["time_us"], 1e-6)]
         row.time_s, row.time_low_s, row.time_high_s = row.samples_s

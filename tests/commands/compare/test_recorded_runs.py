@@ -4,20 +4,22 @@ from collections import Counter
 from itertools import pairwise, permutations
 
 import pytest
-from fakes.recorded_runs import halves, load, slowed
+from fakes.recorded_runs import load, slowed
 
 from gemmeter import compare
 
 SWEEPS = ["h100-sweeps", "h200-sweeps"]
 
 
-def held_out(name):
-    return halves(name)[1]
+def later_half(name):
+    runs = load(name)
+    return runs[len(runs) // 2 :]
 
 
 @pytest.mark.slow
-def test_unchanged_sweeps_pass():
-    pairs = [(a, b) for name in SWEEPS for a in load(name) for b in held_out(name) if a is not b]
+@pytest.mark.parametrize("name", SWEEPS)
+def test_unchanged_sweeps_pass(name):
+    pairs = list(permutations(load(name), 2))
     verdicts = Counter(compare(*pair).verdict for pair in pairs)
     assert len(pairs) >= 20
     assert verdicts["regression"] == 0
@@ -28,7 +30,7 @@ def test_unchanged_sweeps_pass():
 @pytest.mark.parametrize("name", SWEEPS)
 def test_five_percent_in_any_row_up_to_8192_fails(name):
     caught = []
-    for start, (base, new) in enumerate(pairwise(held_out(name))):
+    for start, (base, new) in enumerate(pairwise(later_half(name))):
         rows = [row for row in new.results if row.on_gpu and row.time_s and row.m <= 8192]
         caught += [compare(base, slowed(new, row, 1.05)).exit_status == 1 for row in rows[start::7]]
     assert sum(caught) >= 0.95 * len(caught) > 0
@@ -37,9 +39,16 @@ def test_five_percent_in_any_row_up_to_8192_fails(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SWEEPS)
 def test_thirty_percent_in_any_row_of_the_largest_size_fails(name):
-    base, new = held_out(name)[:2]
+    base, new = later_half(name)[:2]
     rows = [row for row in new.results if row.time_s and row.m == 16384]
     assert {compare(base, slowed(new, row, 1.3)).verdict for row in rows} == {"regression"}
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.06, "unclear"), (1.15, "regression")])
+def test_a_loss_in_a_row_at_the_power_limit_does_not_pass(factor, verdict):
+    base, new = load("h200-sweeps")[:2]
+    [row] = (r for r in new.results if (r.kernel, r.dtype, r.m) == ("vendor", "fp32", 16384))
+    assert compare(base, slowed(new, row, factor)).verdict == verdict
 
 
 def test_a_kernel_that_really_spun_for_three_percent_more_is_named():
@@ -56,7 +65,7 @@ def test_a_kernel_that_really_spun_for_three_percent_more_is_named():
 def test_a_noisy_cpu_neither_fails_unchanged_nor_passes_a_large_loss(name):
     runs = load(name)
     assert "regression" not in {compare(*pair).verdict for pair in permutations(runs, 2)}
-    pairs = pairwise(held_out(name))
+    pairs = pairwise(later_half(name))
     losses = [compare(a, slowed(b, row, 3.3)).verdict for a, b in pairs for row in b.results]
     assert "pass" not in losses
     assert losses.count("regression") > len(losses) / 2

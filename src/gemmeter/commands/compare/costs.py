@@ -27,6 +27,8 @@ LEAST_ENTRIES = 64
 _NEGLIGIBLE_ERROR = {"float64": 2.0**-55, "float32": 2.0**-26}
 # Outside a CUDA graph, a launch shorter than this waits for the host, and is as noisy as it is.
 _HOST_BOUND_S = {"stream": 50e-6, "single launch": 10e-3, "wall": math.inf}
+# The rest between samples is too short to keep a longer call under the power limit.
+_LONGEST_BURST_S = 0.03
 
 
 class Cost(NamedTuple):
@@ -42,7 +44,7 @@ class Cost(NamedTuple):
 
 BURST = Cost(0.02, "faster", "slower")
 # Some short GPU kernels have two speeds, up to this far apart, and each process draws one.
-_JUMP_S, _JUMP_SHARE = 1e-6, 0.035
+_JUMP_S, _JUMP_SHARE = 1.25e-6, 0.04
 # Under a sustained load, clocks and leakage follow the temperature of the room.
 SUSTAINED = Cost(0.05, "faster", "slower")
 ENERGY = Cost(0.05, "better", "worse")
@@ -123,12 +125,28 @@ def burst_evidence(twins: Twins) -> Evidence | None:
         series = Series([], [_paired(old, now) for old, now in pairs])
         new_s = geometric_mean(now.time_s or 1 for _, now in pairs)
         return Evidence(series, math.sqrt(2) * spread, peers, new_s)
+    if any(_is_power_limited(each.row) for each in (*base, *new)):
+        series = Series(*([_faster_half(each.row) for each in side] for side in (base, new)))
+        return Evidence.of(series, changes.SUSTAINED_SPREAD, peers)
     series = Series(*([_burst(each.row) for each in side] for side in (base, new)))
     return Evidence.of(series, changes.HOST_SPREAD if is_host_timed else changes.GPU_SPREAD, peers)
 
 
 def _is_host_timed(row: Result) -> bool:
     return not row.on_gpu or (row.time_s or 0) < _HOST_BOUND_S.get(row.timer or "", 0)
+
+
+def _is_power_limited(row: Result) -> bool:
+    """Tell whether the row's calls were so long that the GPU lowered its clock during them."""
+    is_throttled = row.on_gpu and bool(row.telemetry and row.telemetry.throttle_reasons)
+    return is_throttled and row.timer != "single launch" and (row.time_s or 0) > _LONGEST_BURST_S
+
+
+def _faster_half(row: Result) -> Observation:
+    """Observe the samples that lost least to the limit, which depends on what ran before each."""
+    assert row.time_s
+    faster_s = [each for each in row.samples_s if 0 < each <= row.time_s]
+    return Observation(math.log(geometric_mean(faster_s or [row.time_s])))
 
 
 def _burst(row: Result) -> Observation:

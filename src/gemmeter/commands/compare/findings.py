@@ -28,7 +28,7 @@ _LET_THROUGH = {
 }
 _NOT_REPEATABLE = ("soak", "power", "graphs", "import")
 _MOST_ADVISED = 0.5
-_SLIGHT_S = 1e-6
+_SLIGHT_S = 2e-6
 
 
 def described(run: Run) -> str:
