@@ -47,7 +47,7 @@ def _consumer(
         top = (tile_m * CONFIG.consumers + CONSUMER) * ROWS
         # Loaded early and one to a thread, the scales cost no wait and few registers.
         THIN: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
-        cols = tile_n * CONFIG.tile_n + gl.arange(0, CONFIG.tile_n, THIN)
+        cols = register_fence(tile_n * CONFIG.tile_n + gl.arange(0, CONFIG.tile_n, THIN))
         on_cols = load_scales(scales, meta, batch, b_lines(meta, cols))
         total = zero_accumulator(smem, CONFIG.tile_n)
         rows = top + gl.arange(0, ROWS, gl.SliceLayout(1, total.type.layout))
