@@ -30,7 +30,8 @@ def view_into(memory, shape, start, gap):
 def fills_only_its_view(planner, a, b, result_type, start, gap, fusion=None):
     expected = a.double() @ b.double()
     if fusion:
-        expected = fusion.alpha * expected + fusion.beta * fusion.addend.double()
+        expected *= fusion.alpha
+        expected += 0 if fusion.addend is None else fusion.beta * fusion.addend.double()
     batch, m, n = expected.shape
     size = 128 + batch * (m + 1) * (n + gap)
     found, wanted = (torch.full((size,), UNTOUCHED, dtype=result_type, device="cuda") for _ in "fw")
@@ -80,6 +81,20 @@ def test_every_type_is_stored_unaligned(kernel, dtype, m, n):
     a, b = integers((2, m, 259), operand), integers((2, 259, n), operand)
     for gap in range(4):
         assert fills_only_its_view(ladder.planner_for(kernel), a, b, result, 1 + gap, gap)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "tf32", "int8"])
+def test_the_last_step_along_k_may_have_any_depth(dtype):
+    operand, result = getattr(torch, STORAGE[dtype].operand), getattr(torch, STORAGE[dtype].result)
+    for k in (1, 8, 9, 16, 17, 32, 33, 64, 129, 136, 137, 144, 145, 160, 161):
+        a, b = integers((1, 2304, k), operand), integers((1, k, 4096), operand)
+        for pair in ((a, b), (a.mT.contiguous().mT, b.mT.contiguous().mT)):
+            assert fills_only_its_view(ladder.planner_for("tensor"), *pair, result, 0, 0), k
+
+
+def test_alpha_alone_is_stored_unaligned():
+    a, b = integers((1, 4099, 72), torch.bfloat16), integers((1, 72, 2311), torch.bfloat16)
+    assert fills_only_its_view(ladder.planner_for("tensor"), a, b, a.dtype, 5, 2, Fusion(-2))
 
 
 @pytest.mark.parametrize("addend_rows", [1, 4099])
