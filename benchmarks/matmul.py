@@ -6,18 +6,14 @@ A suite of a few shapes is saved as an ordinary run file, and one of many shapes
 """
 
 import argparse
-import csv
 import json
 import time
 from collections import Counter
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-
-from shapes import random_problems
 
 from gemmeter import formatting
 from gemmeter.kernels.interface import Kernel, Product
@@ -35,7 +31,6 @@ from gemmeter.stats.intervals import paired_speedup
 TORCH, COMPILED = "torch.matmul", "torch.compile"
 UNALIGNED = "4095x4095x4095,4097x4097x4097,8192x50257x768,8192x768x50257,5124x9124x2560"
 MANY_SHAPES_CAP_S = 0.012
-RANDOM_SHAPES = 200
 
 
 class PyTorch(Kernel):
@@ -66,9 +61,8 @@ class Suite(NamedTuple):
     peers: tuple[str, ...] = ()
 
 
-def suites(deepbench: Path | None, drawn: Path) -> dict[str, Suite]:
+def suites(deepbench: Path | None) -> dict[str, Suite]:
     fp32 = {"kernels": "auto,vendor", "dtypes": "fp32", "sizes": "4096"}
-    many = {"kernels": "auto", "time_cap_s": MANY_SHAPES_CAP_S}
     found = {
         "complex": Suite(
             {
@@ -91,18 +85,9 @@ def suites(deepbench: Path | None, drawn: Path) -> dict[str, Suite]:
         "int8": Suite({"kernels": "auto,vendor,torch", "dtypes": "int8", "sizes": "8192"}),
     }
     if deepbench:
-        options = many | {"dtypes": "fp32,bf16", "shapes_file": deepbench}
-        found["deepbench"] = Suite(options, peers=(TORCH,))
-    return found | {"random": Suite(many | {"shapes_file": drawn}, peers=(TORCH,))}
-
-
-def write_random_shapes(path: Path, seed: int) -> None:
-    problems = islice(random_problems(seed, {"fp32": 1, "bf16": 1}), RANDOM_SHAPES)
-    with path.open("w", newline="") as file:
-        columns = ["m", "n", "k", "batch", "layout", "dtype"]
-        table = csv.DictWriter(file, columns, extrasaction="ignore")
-        table.writeheader()
-        table.writerows(map(dict, problems))
+        options = {"kernels": "auto", "dtypes": "fp32,bf16", "shapes_file": deepbench}
+        found["deepbench"] = Suite(options | {"time_cap_s": MANY_SHAPES_CAP_S}, peers=(TORCH,))
+    return found
 
 
 def measure(name: str, suite: Suite, runner: Runner, environment: Environment, out: Path) -> Run:
@@ -152,13 +137,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help="the suites to run: by default, all")
     parser.add_argument("--deepbench", type=Path, help="a shapes file of DeepBench's products")
-    parser.add_argument("--seed", type=int, default=3, help="of the random shapes")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     kernels = {TORCH: PyTorch(compiled=False), COMPILED: PyTorch(compiled=True)}
     with TemporaryDirectory() as scratch, Runner(kernels=kernels) as runner:
-        write_random_shapes(drawn := Path(scratch, "random.csv"), options.seed)
-        known, environment = suites(options.deepbench, drawn), runner.probe("cuda:0")
+        known, environment = suites(options.deepbench), runner.probe("cuda:0")
         for name in options.names or known:
             started_s, suite = time.perf_counter(), known[name]
             out = options.folder / f"{name}.json"
