@@ -50,7 +50,7 @@ SUSTAINED = Cost(0.05, "faster", "slower")
 ENERGY = Cost(0.05, "better", "worse")
 
 
-class Evidence(NamedTuple):
+class CostEvidence(NamedTuple):
     """All that is known of one cost of one row."""
 
     series: Series
@@ -61,14 +61,14 @@ class Evidence(NamedTuple):
     """The cost in the new run, in its own unit."""
 
     @classmethod
-    def of(cls, series: Series, usual_spread: float, peers: Hashable) -> "Evidence | None":
+    def of(cls, series: Series, usual_spread: float, peers: Hashable) -> "CostEvidence | None":
         if not (series.base and series.new):
             return None
         return cls(series, usual_spread, peers, math.exp(median(each.log for each in series.new)))
 
 
 def judge(
-    cost: Cost, evidence: Mapping[Key, Evidence | None], threshold: float | None
+    cost: Cost, evidence: Mapping[Key, CostEvidence | None], threshold: float | None
 ) -> dict[Key, Change]:
     """Give a verdict on each row that has evidence."""
     known = {key: each for key, each in evidence.items() if each}
@@ -113,7 +113,7 @@ def _bounded_exp(log: float) -> float:
     return math.exp(min(max(log, -300), 300))
 
 
-def burst_evidence(twins: Twins) -> Evidence | None:
+def burst_evidence(twins: Twins) -> CostEvidence | None:
     base, new = comparable_times(twins)
     if not (base and new):
         return None
@@ -124,12 +124,14 @@ def burst_evidence(twins: Twins) -> Evidence | None:
         spread = changes.PAIRED_HOST_SPREAD if is_host_timed else changes.GPU_SPREAD
         series = Series([], [_paired(old, now) for old, now in pairs])
         new_s = geometric_mean(now.time_s or 1 for _, now in pairs)
-        return Evidence(series, math.sqrt(2) * spread, peers, new_s)
+        return CostEvidence(series, math.sqrt(2) * spread, peers, new_s)
     if any(_is_power_limited(each.row) for each in (*base, *new)):
         series = Series(*([_faster_half(each.row) for each in side] for side in (base, new)))
-        return Evidence.of(series, changes.SUSTAINED_SPREAD, peers)
+        return CostEvidence.of(series, changes.SUSTAINED_SPREAD, peers)
     series = Series(*([_burst(each.row) for each in side] for side in (base, new)))
-    return Evidence.of(series, changes.HOST_SPREAD if is_host_timed else changes.GPU_SPREAD, peers)
+    return CostEvidence.of(
+        series, changes.HOST_SPREAD if is_host_timed else changes.GPU_SPREAD, peers
+    )
 
 
 def _is_host_timed(row: Result) -> bool:
@@ -188,11 +190,11 @@ def joules(measured: Measured) -> Observation | None:
 
 def sustained_evidence(
     observe: Callable[[Measured], Observation | None], twins: Twins
-) -> Evidence | None:
+) -> CostEvidence | None:
     sides = (twins.right_before, twins.right_now)
     series = Series(*(list(filter(None, map(observe, side))) for side in sides))
     spread = changes.SUSTAINED_SPREAD if twins.case.on_gpu else changes.HOST_SPREAD
-    return Evidence.of(series, spread, (twins.case.device, twins.case.mode))
+    return CostEvidence.of(series, spread, (twins.case.device, twins.case.mode))
 
 
 def judge_accuracy(twins: Twins) -> Change | None:

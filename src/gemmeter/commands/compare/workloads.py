@@ -32,7 +32,9 @@ def judge_commands(
             return [Observation.of_samples(samples(each)) for each in results if samples(each)]
 
         series = {mode: Series(observed(right[mode]), observed([now[mode]])) for mode in now}
-        evidence = {m: costs.Evidence.of(each, SUSTAINED_SPREAD, m) for m, each in series.items()}
+        evidence = {
+            m: costs.CostEvidence.of(each, SUSTAINED_SPREAD, m) for m, each in series.items()
+        }
         return costs.judge(cost, evidence, threshold)
 
     speeds = judge(costs.SUSTAINED, lambda result: result.samples_s)
