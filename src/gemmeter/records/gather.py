@@ -76,8 +76,6 @@ def search(places: Iterable[Path]) -> Contents:
     refusals: list[OSError] = []
     visited: set[Path] = set()
     for place in places:
-        if not place.exists():
-            raise InputError(f"there is no folder {place}")
         if not place.is_dir():
             files.append(place)
             continue

@@ -14,6 +14,7 @@ from fakes.fleet import gpu_run, healthy_runs, save
 from gemmeter import fleet
 from gemmeter.commands.fleet import collecting
 from gemmeter.commands.fleet import section as section
+from gemmeter.records import store
 from gemmeter.render.blocks import Figure
 from gemmeter.render.subject import Subject
 
@@ -24,6 +25,13 @@ def folder(tmp_path):
     hot.environment.host = "[red]<b>gpu002"
     save(tmp_path / "runs", [*healthy_runs(16), hot])
     return tmp_path / "runs"
+
+
+def test_a_stored_run_is_ranked_by_its_label():
+    (run := gpu_run(0, 1.0)).label = "rented"
+    with store.create(run):
+        pass
+    assert len(fleet.rank("rented").devices) == len(fleet.rank("latest").devices) == 1
 
 
 def test_the_slow_gpu_is_printed_with_what_it_takes_to_pull_it(folder):

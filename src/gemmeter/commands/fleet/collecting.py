@@ -21,6 +21,7 @@ from gemmeter.records.gather import read_found, search
 from gemmeter.records.home import user_path
 from gemmeter.records.run import Run
 from gemmeter.records.runfile import read_run
+from gemmeter.records.store import find
 
 FILES_PER_TASK = 200
 MAX_READERS = 8
@@ -40,7 +41,7 @@ def rank(
     With `trust_peers`, GPUs for which no healthy speed is known pass if they match each other.
     """
     options = RankOptions(min_effect=min_effect, power_limit=power_limit, trust_peers=trust_peers)
-    run_files, sweep_folders, unreadable = search(user_path(f) for f in folders)
+    run_files, sweep_folders, unreadable = search(map(_place_of, folders))
     if not run_files and not sweep_folders:
         places = ", ".join(map(str, folders)) or "the folders given"
         raise InputError("; ".join([f"there are no run files (*.json) in {places}", *unreadable]))
@@ -63,6 +64,16 @@ def rank(
     missing, damaged = find_missing(sweep_folders, lambda f: str(f) in whole or read_run(f))
     unreadable += damaged
     return rank_summaries(summaries, missing, unreadable, options.min_effect, options.trust_peers)
+
+
+def _place_of(name: PathLike) -> Path:
+    """A name that is not a path may be a stored run's label, or `latest`."""
+    if not os.path.exists(path := user_path(name)):  # noqa: PTH110 - pathlib's raises on a long one.
+        try:
+            return find(name)
+        except InputError as error:
+            raise InputError(f"there is no folder {path}, and {error}") from None
+    return path
 
 
 def _read_all(paths: Sequence[Path], limit_w: float | None) -> Iterator[Summary | str | None]:

@@ -78,7 +78,7 @@ def rank(
 ) -> int:
     """Name the devices that are slow or wrong, and the nodes that never reported.
 
-    Each DIR holds run files, at any depth.
+    Each DIR holds run files, at any depth. A run's path or label, or `latest`, may stand for one.
 
     Exit status: 0 all is well, 1 something is off, 3 a device could not be ranked.
     """

@@ -29,7 +29,9 @@ def workload_blocks(workload: Workload) -> Iterator[Block]:
             "peak\n°C": lambda each: _temperature(each.peak_temperature_c),
             "held down by": _throttling,
         },
-        f"Medians of {formatting.count(workload.repeats, 'repeat')}, with 95% intervals.",
+        f"Medians of {formatting.count(workload.repeats, 'repeat')}, with 95% intervals."
+        if any(each.time_s for each in workload.results)
+        else "",
         spare=("mean W",),
         below=("held down by",),
     )

@@ -24,7 +24,9 @@ class RecommendOptions(Options):
         "--deadline 5ms", "The longest that one request may take.", units.deadline_s
     )
     rate: Limit = Option(
-        "--rate 30", "Requests a second. Idle watts between them count.", units.rate_hz
+        "--rate 30",
+        "Requests a second, or as in 6/min. Idle watts between them count.",
+        units.rate_hz,
     )
     max_power: Limit = Option(
         "--max-power 15W", "The most that may be drawn under load.", units.power_w
