@@ -10,7 +10,7 @@ from gemmeter.records.errors import Exit
 from gemmeter.records.problem import STORAGE
 from gemmeter.records.shown import Shown
 from gemmeter.records.store import RunRef, open_run
-from gemmeter.stats.doubts import SHARED, Evidence
+from gemmeter.stats.doubts import SHARED, Observations
 from gemmeter.stats.expectations import WARM_C, SpeedCheck, check_speeds
 from gemmeter.stats.grouping import grouped
 from gemmeter.stats.health import Ailment, Symptom, find_symptoms
@@ -83,7 +83,7 @@ def assess(run: RunRef, intended_limit_w: float | None = None) -> Assessment:
     device = run.environment.devices.get(run.plan.device) or Device(id=run.plan.device, name="")
     speeds, symptoms = list(telling_speeds(run)), find_symptoms(run, intended_limit_w)
     checks = check_speeds(speeds, device, intended_limit_w)
-    evidence = Evidence(run, device, speeds, checks)
+    evidence = Observations(run, device, speeds, checks)
     card = f"this {run.environment.device_name.strip()}"
     found = Assessment(verdict="normal", summary="", checks=checks, symptoms=symptoms)
     found.standard = _beside_standard(checks, device)
@@ -154,7 +154,7 @@ def _of_peak(check: SpeedCheck) -> str:
     return f"{percent(check.share)} of the peak{clock}"
 
 
-def _likely_cause(evidence: Evidence, symptoms: Sequence[Symptom]) -> tuple[Cause, str]:
+def _likely_cause(evidence: Observations, symptoms: Sequence[Symptom]) -> tuple[Cause, str]:
     checks = evidence.checks
     slow = [check for check in checks if check.grade == "slow"]
     # A slow link cannot slow a product, whose operands are on the GPU already.

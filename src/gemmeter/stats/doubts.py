@@ -24,7 +24,7 @@ _LEAST_KEPT, _FULL_DRAW = 0.9, 0.9
 _LEAST_HELD_CLOCK = 0.65
 
 
-class Evidence:
+class Observations:
     """What one run shows of its card."""
 
     def __init__(
