@@ -6,7 +6,8 @@ from gemmeter import formatting
 from gemmeter.commands.run.findings import findings
 from gemmeter.records.base import Estimate
 from gemmeter.records.energy import Telemetry
-from gemmeter.records.plan import Weight
+from gemmeter.records.plan import Step, Weight
+from gemmeter.records.problem import Problem
 
 
 def told(*rows, **fields):
@@ -84,6 +85,20 @@ def test_a_workload_is_judged_by_its_weighted_total():
     run = run_of(rows)
     run.plan.weights = [Weight(m=100, n=100, k=100, dtype="fp32", count=12)]
     assert "over 13 shapes, auto fp32 has 2.50x the speed of vendor" in " ".join(findings(run))
+
+
+def test_a_short_shapes_file_gets_each_whole_kernels_total():
+    rows = [row(kernel, 100, time_s=1e-3) for kernel in ("vendor", "naive")]
+    rows += [row("tiled", 100, time_s=2e-3), row("tiled", 200, time_s=1e-3)]
+    run = run_of([*rows, row("vendor", 200, time_s=2e-3)])
+    small, large = (Problem(m=size, n=size, k=size, dtype="fp32") for size in (100, 200))
+    run.plan.passes = [[Step(calls=10, problems=[small]), Step(calls=1, problems=[large])]]
+    run.plan.weights = [Weight(**dict(small), count=10)]
+    said = findings(run)
+    assert said[0] == (
+        "The shapes file, 11 products in fp32, takes 12.0 ms with vendor and 21.0 ms with tiled."
+    )
+    assert "over 2 shapes, tiled fp32 has 0.57x the speed of vendor" in " ".join(said)
 
 
 def test_the_gpu_is_set_against_the_cpu_with_transfers_apart():

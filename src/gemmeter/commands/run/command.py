@@ -31,9 +31,10 @@ def main(
     if "against" in given:
         given["against"] += tuple(more_bases)
         return _gate(RunOptions(**given), all_rows, as_json)
-    if more_bases or as_json:
-        word = repr(more_bases[0]) if more_bases else "--json"
-        raise InputError(f"unexpected {word}: it can only follow --against")
+    if more_bases:
+        raise InputError(f"unexpected {more_bases[0]!r}: it can only follow --against")
+    if as_json:
+        raise InputError("--json needs --against. The run itself is saved as JSON: see --out")
     with ThreadPoolExecutor(1) as beside:
         # The view takes up to a second to load, and can do so while the worker loads PyTorch.
         beside.submit(import_module, "gemmeter.commands.run.view")

@@ -1,7 +1,8 @@
 """What a run shows, in plain sentences computed from its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import islice
+from math import inf
 
 from gemmeter.formatting import (
     count,
@@ -16,7 +17,7 @@ from gemmeter.formatting import (
 )
 from gemmeter.records.base import Estimate
 from gemmeter.records.energy import Telemetry
-from gemmeter.records.plan import BASELINES, NAIVE, VENDOR
+from gemmeter.records.plan import BASELINES, NAIVE, VENDOR, Step
 from gemmeter.records.result import CROWDED_SHARE, Result
 from gemmeter.records.run import Run
 from gemmeter.render.names import bare_shape, row_name, summarise, type_name
@@ -35,7 +36,7 @@ from gemmeter.stats.ratios import (
     unpaired_ratio,
 )
 
-# Past this many shapes a run is a workload, and total time says more than its largest shape.
+# Past this many shapes even a run with no shapes file is a workload, and is judged by its total.
 WORKLOAD_SHAPES = 12
 # A cliff is a loss of a third of the rate between shapes whose sides are within 5%.
 CLIFF_RATIO = 1.5
@@ -54,7 +55,7 @@ _CPU_LOOP = "the CPU's naive loop"
 def findings(run: Run) -> list[str]:
     """List the findings, with faults and disturbances before the speeds that they may spoil."""
     rows = [row for row in timed(run.results) if row.device == run.plan.device]
-    sentences = alerts(run)
+    sentences = [*alerts(run), *_pass_times(run)]
     for find in (_fastest, _against_vendor, _ladder, _gpu_against_cpu, _cliffs, _most_efficient):
         sentences += find(rows, run)
     return [*sentences, *_throttling(run)]
@@ -66,7 +67,7 @@ def alerts(run: Run) -> list[str]:
 
 def main_findings(run: Run) -> list[str]:
     """List the few findings that a long sweep's one table and its verdict do not show."""
-    return [*alerts(run), *islice(_gpu_against_cpu([], run), 1)]
+    return [*alerts(run), *_pass_times(run), *islice(_gpu_against_cpu([], run), 1)]
 
 
 def _faults(run: Run) -> Iterator[str]:
@@ -77,6 +78,31 @@ def _faults(run: Run) -> Iterator[str]:
         yield f"The run is unfinished: it has {len(run.results)} of {len(run.plan.cases)} rows."
     elif run.results and all(row.status == "skipped" for row in run.results):
         yield "Nothing was measured: every row was skipped."
+
+
+def _pass_times(run: Run) -> Iterator[str]:
+    """Total a shapes file for each kernel that has a time for all of its shapes."""
+    if run.kind != "run":
+        return
+    rows = (row for row in timed(run.results) if row.device == run.plan.device)
+    times_s = {
+        kernel: {problem_of(row): time_of(row).value for row in own}
+        for kernel, own in grouped(rows, lambda row: row.kernel).items()
+    }
+    for steps in run.plan.passes or ():
+        totals_s = {kernel: _pass_time_s(steps, own_s) for kernel, own_s in times_s.items()}
+        if told := [f"{duration(s)} with {kernel}" for kernel, s in totals_s.items() if s < inf]:
+            dtypes = listing(dict.fromkeys(step.problems[0].dtype for step in steps))
+            calls = count(sum(step.calls for step in steps), "product")
+            yield f"The shapes file, {calls} in {dtypes}, takes {listing(told, most=12)}."
+
+
+def _pass_time_s(steps: list[Step], times_s: dict[Hashable, float]) -> float:
+    """Each step takes its fastest layout. The total is infinite if a step has no time."""
+    return sum(
+        step.calls * min(times_s.get(problem_of(problem), inf) for problem in step.problems)
+        for step in steps
+    )
 
 
 def _fastest(rows: list[Result], run: Run) -> Iterator[str]:
@@ -101,7 +127,8 @@ def _close_seconds(others: list[tuple[Estimate, Result]], run: Run) -> str:
 def _against_vendor(rows: list[Result], run: Run) -> Iterator[str]:
     pairs = (each for each in against(VENDOR, rows) if each.row.kernel not in BASELINES)
     for own in grouped(pairs, lambda each: each.row.kernel).values():
-        if len({size_of(each.row) for each in own}) > WORKLOAD_SHAPES:
+        shapes = len({size_of(each.row) for each in own})
+        if shapes > (1 if run.plan.passes else WORKLOAD_SHAPES):
             by_type = grouped(own, lambda each: each.row.dtype)
             yield from (_in_total(same, run) for same in by_type.values())
             continue

@@ -44,9 +44,6 @@ MOST_SIZE_COLUMNS = 9
 MOST_SIZES_BESIDE_ENERGY = 5
 
 _CACHES: dict[Cache, str] = {"cold": "not yet in the cache", "warm": "kept in the cache"}
-_COLUMN_TERMS = (
-    "The error is relative, bits is that error as a precision, and bound is what limits the speed."
-)
 
 
 def view(run: Run, all_rows: bool = False) -> Iterator[Block]:
@@ -66,7 +63,7 @@ def view(run: Run, all_rows: bool = False) -> Iterator[Block]:
         calls: Columns = {"call": lambda row: row.call if all_rows and row.on_gpu else ""}
         for on_device in grouped(rows, lambda row: row.device).values():
             yield results_table("", on_device, case_columns(run), calls)
-        yield _COLUMN_TERMS if any(row.precision_bits for row in rows) else ""
+        yield _column_terms(rows)
         yield vendor_calls(run)
         yield _cpu_table(run)
         yield energy_table(run)
@@ -83,6 +80,15 @@ def _method(run: Run) -> str:
         f"Rows are checked against FP64, then timed in bursts on {inputs} inputs "
         f"{_CACHES[run.plan.cache]}."
     )
+
+
+def _column_terms(rows: list[Result]) -> str:
+    terms = []
+    if any(row.precision_bits for row in rows):
+        terms.append("Bits is the relative error as a precision.")
+    if any(row.bound for row in rows):
+        terms.append("Bound is what would limit the best possible kernel.")
+    return " ".join(terms)
 
 
 def _overview_table(rows: list[Result], run: Run) -> Table:
