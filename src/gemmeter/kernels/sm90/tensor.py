@@ -34,7 +34,6 @@ def _consumer(
     They do idle between tiles. So the next tile is found during the last step, and its first step
     overwrites the sums, which saves clearing them.
     """
-    SHORT: gl.constexpr = 256 // smem.a_tiles.dtype.primitive_bitwidth  # One instruction's depth.
     used = 0
     stored = 0
     taken = 0
@@ -49,12 +48,7 @@ def _consumer(
         for depth in range(first, last, CONFIG.step):
             await_stage(smem, used, True, CONFIG)
             a, b = operand_tiles(smem, used, 0, CONSUMER, CONFIG)
-            if last - depth <= SHORT:
-                # The rest of this step lies past the end of K, and holds zeros.
-                a_part, b_part = a.slice(0, SHORT, 1), b.slice(0, SHORT, 0)
-                started = warpgroup_mma(a_part, b_part, total, use_acc=depth > first, is_async=True)
-            else:
-                started = warpgroup_mma(a, b, total, use_acc=depth > first, is_async=True)
+            started = warpgroup_mma(a, b, total, use_acc=depth > first, is_async=True)
             total = warpgroup_mma_wait(1, [started])
             release_stage(smem, used - 1, depth > first, CONFIG)
             used += 1
