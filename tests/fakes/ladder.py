@@ -229,7 +229,7 @@ def copy_is_exact(gpu, dtype, start, pitch):
     """Pack a stack of matrices that lies among other values, and compare every byte."""
     from gemmeter.kernels.gpu.launch import LaunchPlan
     from gemmeter.kernels.gpu.pack import pack
-    from gemmeter.kernels.gpu.views import SCRATCH, C, geometry_of, signature_of
+    from gemmeter.kernels.gpu.views import C, geometry_of, signature_of
 
     shape = batch, rows, cols = 2, 17, 515
     memory = torch.randint(1, 100, (start + batch * rows * pitch + cols,)).to(dtype)
@@ -238,7 +238,7 @@ def copy_is_exact(gpu, dtype, start, pitch):
     # The copy goes to C in place of the scratch, so that it can be read afterwards.
     [launch] = plan.launches
     into_c = copy.buffer._replace(base=C)
-    arguments = (into_c if getattr(x, "base", None) == SCRATCH else x for x in launch.arguments)
+    arguments = (into_c if x == copy.buffer else x for x in launch.arguments)
     plan.launches = [launch._replace(arguments=tuple(arguments))]
     plan(a, a, found := a.new_full((batch, rows, copy.extent.cols), 101))
     return torch.equal(found, torch.nn.functional.pad(a, (0, copy.extent.cols - cols)))

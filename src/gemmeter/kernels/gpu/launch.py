@@ -44,6 +44,8 @@ class LaunchPlan:
         self.most_scratch_bytes = most_scratch_bytes
         """Where memory is free, the plan may take this much, even above the usual limit."""
         self.launches: list[Launch] = []
+        self.zeros: list[Buffer] = []
+        """A launch so far sets each of these words to 0. A later one may take it as a counter."""
         self._packed: _PackedLaunches | None = None
 
     def scratch(self, dtype: torch.dtype, batch: int, rows: int, cols: int) -> View:

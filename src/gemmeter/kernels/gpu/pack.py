@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 
@@ -96,14 +97,20 @@ def pack_operands(
     second_extent: Extent,
     second_copy_extent: Extent,
     first_tiles: tl.tensor,
+    zero: tl.tensor,
     FIRST_FORM: tl.constexpr,
     FIRST_BLOCK: tl.constexpr,
     SECOND_FORM: tl.constexpr,
     SECOND_BLOCK: tl.constexpr,
     COPY_FORM: tl.constexpr,
 ) -> None:
-    """Both operands share a launch, which matters when they are small."""
-    index = tl.program_id(0)
+    """Both operands share a launch, which matters when they are small.
+
+    The tiles go from last to first, so that those which the product needs first are still in L2.
+    """
+    index = tl.num_programs(0) - 1 - tl.program_id(0)
+    if index == 0:
+        tl.store(zero, 0)
     if index < first_tiles:
         _copy_tile(
             first,
@@ -152,12 +159,14 @@ def pack(plan: LaunchPlan, geometry: Geometry, wanted: dict[int, bool]) -> Geome
     if copies:
         first, second = copies[0], copies[-1]
         views = first.source, first.target, second.source, second.target
+        plan.zeros.append(plan.scratch(torch.int32, 1, 1, 1).buffer)
         plan.launch(
             pack_operands,
             sum(each.tiles for each in copies),
             *[view.buffer for view in views],
             *[view.extent for view in views],
             first.tiles,
+            plan.zeros[-1],
             FIRST_FORM=first.source.form,
             FIRST_BLOCK=first.block,
             SECOND_FORM=second.source.form,

@@ -22,7 +22,7 @@ from gemmeter.kernels.sm90.launch import pipeline_launch
 from gemmeter.kernels.sm90.split import split_product
 from gemmeter.kernels.sm90.tensor import tensor_product
 
-_NARROW = Tile(32, 16, 256, 4)
+_NARROW = Tile(32, 8, 256, 6)
 """This tile is for a few columns. It only reads A once, so the portable kernel does as well."""
 
 

@@ -13,7 +13,7 @@ from gemmeter import compat
 from gemmeter.kernels.gpu.compiling import Descriptor
 from gemmeter.kernels.gpu.launch import LaunchPlan
 from gemmeter.kernels.gpu.schedule import Schedule, Tile
-from gemmeter.kernels.gpu.views import Geometry, View
+from gemmeter.kernels.gpu.views import Buffer, Geometry, View
 from gemmeter.kernels.sm90.pipeline import LINE_BYTES, ROWS, PipelineConfig
 
 _SHARED_BYTES = 224 * 1024
@@ -40,6 +40,7 @@ def pipeline_launch(
 ) -> None:
     """Add a kernel that runs on the pipeline to the plan. `extras` are its own arguments."""
     a, bt, c = geometry.views
+    assert not c.form.column_major
     consumers = tile.m // ROWS.value
     ring_bytes = tile.stages * parts * (tile.m + tile.n) * tile.k * a.dtype.itemsize
     result_bytes = min(_SHARED_BYTES - ring_bytes, tile.m * tile.n * c.dtype.itemsize)
@@ -47,7 +48,7 @@ def pipeline_launch(
     crowded = parts > 1 or (a.dtype.is_floating_point and a.dtype.itemsize == 1)
     c_by_tma = c.form.vector > 1
     # Without TMA, longer rows mean fewer addresses to work out, if there are registers for them.
-    is_narrow = c_by_tma or crowded or geometry.epilogue_kind != "none"
+    is_narrow = c_by_tma or crowded or geometry.epilogue_kind in ("bias", "matrix")
     subtile_bytes = LINE_BYTES.value if is_narrow else result_bytes // tile.m
     config = PipelineConfig(
         consumers,
@@ -66,22 +67,26 @@ def pipeline_launch(
         epilogue_kind=geometry.epilogue_kind,
         is_dynamic=schedule.work_tiles > _MOST_STATIC_WAVES * plan.gpu.sm_count,
     )
-    counter = plan.scratch(torch.int32, 1, 1, int(config.is_dynamic)).buffer
-    if config.is_dynamic:
-        plan.launch(clear_counter, 1, counter, warps=1)
+    counter = _counter(plan) if config.is_dynamic else plan.scratch(torch.int32, 1, 1, 0).buffer
+    c_argument = _descriptor(c, ROWS.value, config.subtile_width, False) if c_by_tma else c.buffer
     plan.launch(
         kernel,
         min(schedule.work_tiles, plan.gpu.sm_count),
         _descriptor(a, ROWS.value, tile.k, is_operand=True),
         _descriptor(bt, tile.n, tile.k, is_operand=True),
-        _descriptor(c, ROWS.value, config.subtile_width, is_operand=False)
-        if c_by_tma
-        else c.buffer,
-        *(c.extent, geometry.epilogue, schedule, counter, *extras),
+        *(c_argument, c.extent, geometry.epilogue, schedule, counter, *extras),
         registers=_REGISTERS,
         C_FORM=c.form,
         CONFIG=config,
     )
+
+
+def _counter(plan: LaunchPlan) -> Buffer:
+    if plan.zeros:
+        return plan.zeros.pop()
+    counter = plan.scratch(torch.int32, 1, 1, 1).buffer
+    plan.launch(clear_counter, 1, counter, warps=1)
+    return counter
 
 
 def _descriptor(view: View, tile_rows: int, step: int, is_operand: bool) -> Descriptor:
