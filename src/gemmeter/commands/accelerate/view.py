@@ -16,7 +16,7 @@ def view(tallies: Sequence[ProductTally]) -> Iterator[Block]:
         yield (
             "gemmeter took no product. The program ran none on an NVIDIA GPU, or only ones below 4 "
             "billion multiply-adds (about 1600 square). A program of many such small products "
-            "runs up to 15% faster without gemmeter."
+            "runs faster without gemmeter."
         )
         return
     calls: Counter[ProductTally] = Counter()
