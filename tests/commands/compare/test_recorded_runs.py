@@ -8,7 +8,7 @@ from fakes.recorded_runs import load, slowed
 
 from gemmeter import compare
 
-SWEEPS = ["h100-sweeps", "h200-sweeps"]
+SWEEPS = ["h100-sweeps", "h200-sweeps", "fresh-sweeps"]
 
 
 def later_half(name):

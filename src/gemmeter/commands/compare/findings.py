@@ -21,9 +21,13 @@ from gemmeter.render.conditions import conditions
 CLOCK_SHARE = 0.01
 TEMPERATURE_C = 5
 _OPENINGS = {"pass": "No regression", "regression": "Regression", "unclear": "Unclear"}
+_TOO_NOISY = (
+    "Not judged closely, but passed, since a large loss is ruled out or they are CPU rows beside "
+    "a GPU's"
+)
 _LET_THROUGH = {
     "Still wrong or failing, as in the baseline": ("wrong", "failed"),
-    "Not judged closely, and not held against the run": ("unclear", "skipped"),
+    _TOO_NOISY: ("unclear", "skipped"),
     "Not judged, since the baseline has no speed for them": ("new", "mended"),
 }
 _NOT_REPEATABLE = ("soak", "power", "graphs", "import")
