@@ -22,7 +22,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 results: $(VENV)/.installed-dev
-	PATH="$(abspath $(BIN)):$$PATH" benchmarks/remake.sh gpu $(DEEPBENCH)
+	PATH="$(abspath $(BIN)):$$PATH" benchmarks/remake.sh gpu
 
 results-cpu: $(VENV)/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" benchmarks/remake.sh cpu

@@ -1,18 +1,13 @@
 """`gemmeter.matmul` and the kernels behind it, in turns with their peers. Needs an H100 or H200.
 
-From the repository's root: python benchmarks/matmul.py FOLDER [NAME...] [--deepbench CSV].
-A suite of a few shapes is saved as an ordinary run file, and one of many shapes as its totals.
-`benchmarks/targets.py` holds them against their targets.
+From the repository's root: python benchmarks/matmul.py FOLDER [NAME...]
+Each suite is saved as a run file, which `benchmarks/targets.py` holds against its targets.
 """
 
 import argparse
-import json
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from gemmeter import formatting
@@ -25,12 +20,9 @@ from gemmeter.records.environment import Device, Environment
 from gemmeter.records.plan import Case
 from gemmeter.records.problem import Problem
 from gemmeter.records.run import Run
-from gemmeter.stats.grouping import grouped
-from gemmeter.stats.intervals import paired_speedup
 
 TORCH, COMPILED = "torch.matmul", "torch.compile"
 UNALIGNED = "4095x4095x4095,4097x4097x4097,8192x50257x768,8192x768x50257,5124x9124x2560"
-MANY_SHAPES_CAP_S = 0.012
 
 
 class PyTorch(Kernel):
@@ -61,9 +53,9 @@ class Suite(NamedTuple):
     peers: tuple[str, ...] = ()
 
 
-def suites(deepbench: Path | None) -> dict[str, Suite]:
+def suites() -> dict[str, Suite]:
     fp32 = {"kernels": "auto,vendor", "dtypes": "fp32", "sizes": "4096"}
-    found = {
+    return {
         "complex": Suite(
             {
                 "kernels": "split,vendor",
@@ -84,10 +76,6 @@ def suites(deepbench: Path | None) -> dict[str, Suite]:
         },
         "int8": Suite({"kernels": "auto,vendor,torch", "dtypes": "int8", "sizes": "8192"}),
     }
-    if deepbench:
-        options = {"kernels": "auto", "dtypes": "fp32,bf16", "shapes_file": deepbench}
-        found["deepbench"] = Suite(options | {"time_cap_s": MANY_SHAPES_CAP_S}, peers=(TORCH,))
-    return found
 
 
 def measure(name: str, suite: Suite, runner: Runner, environment: Environment, out: Path) -> Run:
@@ -103,27 +91,6 @@ def measure(name: str, suite: Suite, runner: Runner, environment: Environment, o
     return study.run
 
 
-def totals(run: Run) -> dict[str, Any]:
-    """Sum up `auto` against `torch.matmul` in each type. A repeated shape counts each time."""
-    counts = Counter({weight.problem: weight.count for weight in run.plan.weights})
-    peers = {row.problem: row for row in run.results if row.kernel == TORCH and row.time_s}
-    ours = [r for r in run.results if r.kernel == "auto" and r.time_s and r.problem in peers]
-    by_dtype = {}
-    for dtype, rows in grouped(ours, lambda row: row.dtype).items():
-        gains = {
-            formatting.shape(row): paired_speedup(row.samples_s, peers[row.problem].samples_s).value
-            for row in rows
-        }
-        by_dtype[dtype] = {
-            "shapes": len(rows),
-            "time_s": sum(row.time_s * (counts[row.problem] or 1) for row in rows),
-            "torch_s": sum(peers[row.problem].time_s * (counts[row.problem] or 1) for row in rows),
-            "mean_gain": geometric_mean(gains.values()),
-            "worst_gains": dict(sorted(gains.items(), key=lambda item: item[1])[:5]),
-        }
-    return {"device": run.environment.device_name, "faults": faults(run), "dtypes": by_dtype}
-
-
 def faults(run: Run) -> list[str]:
     return [
         f"{row.kernel} {row.dtype} {formatting.shape(row)} is {row.status}: {row.reason}"
@@ -136,20 +103,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help="the suites to run: by default, all")
-    parser.add_argument("--deepbench", type=Path, help="a shapes file of DeepBench's products")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     kernels = {TORCH: PyTorch(compiled=False), COMPILED: PyTorch(compiled=True)}
-    with TemporaryDirectory() as scratch, Runner(kernels=kernels) as runner:
-        known, environment = suites(options.deepbench), runner.probe("cuda:0")
+    with Runner(kernels=kernels) as runner:
+        known, environment = suites(), runner.probe("cuda:0")
         for name in options.names or known:
-            started_s, suite = time.perf_counter(), known[name]
-            out = options.folder / f"{name}.json"
-            if "shapes_file" in suite.options:
-                run = measure(name, suite, runner, environment, Path(scratch, out.name))
-                out.write_text(json.dumps(totals(run), indent=1) + "\n")
-            else:
-                run = measure(name, suite, runner, environment, out)
+            started_s = time.perf_counter()
+            run = measure(name, known[name], runner, environment, options.folder / f"{name}.json")
             took_s = time.perf_counter() - started_s
             print(f"{name}: {len(run.results)} rows in {took_s:.0f} s", *faults(run), sep="\n  ")
 

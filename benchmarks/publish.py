@@ -102,13 +102,6 @@ def gains(name: str, ours: str, peer: str = VENDOR, **wanted: object) -> list[fl
     return [pair.gain.value for pair in pairs(name, ours, peer, **wanted)]
 
 
-def totals(name: str) -> dict[str, dict]:
-    """Give the totals, by type, of a suite of many shapes."""
-    found = data(f"matmul/{name}")
-    assert not found["faults"], f"{name} is not fit to publish"
-    return found["dtypes"]
-
-
 def render(template: str) -> str:
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -117,7 +110,7 @@ def render(template: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    pages.globals |= {each.__name__: each for each in (run, data, card, pairs, gains, totals)}
+    pages.globals |= {each.__name__: each for each in (run, data, card, pairs, gains)}
     for name in ("number", "duration", "error", "ratio", "listing"):
         pages.filters[name] = getattr(formatting, name)
     pages.filters |= {

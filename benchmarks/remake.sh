@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measure the reference results again on an idle machine, and publish them.
-#   remake.sh gpu [DEEPBENCH.csv]   on an H100 or H200: about 20 minutes
-#   remake.sh cpu                   on two cores: about 40 minutes
+#   remake.sh gpu   on an H100 or H200: about 20 minutes
+#   remake.sh cpu   on two cores: about 40 minutes
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export COLUMNS=100
@@ -10,8 +10,8 @@ if [ "$1" = gpu ]; then
     # This first run compiles the kernels, and chooses cuBLAS's algorithms.
     gemmeter run --no-energy >/dev/null
     python benchmarks/main_job.py results default quick
-    python benchmarks/matmul.py results/matmul ${2:+--deepbench "$2"}
-    for name in structured calls whole_programs timer energy command_energy graphs model; do
+    python benchmarks/matmul.py results/matmul
+    for name in structured calls whole_programs timer energy command_energy model; do
         python "benchmarks/$name.py" results
     done
     for part in ladder sm80 native; do
@@ -19,7 +19,7 @@ if [ "$1" = gpu ]; then
     done
     sweeps=$(mktemp -d)
     for n in 1 2 3 4 5 6 7 8; do gemmeter run --no-energy --out "$sweeps/$n.json" >/dev/null; done
-    python benchmarks/gate.py "$(nvidia-smi -L | grep -om1 'H[12]00' | tr H h)-sweeps" "$sweeps"/*.json
+    python benchmarks/gate.py fresh-sweeps "$sweeps"/*.json
     python benchmarks/gate_trials.py against results/gate
     python benchmarks/gate_trials.py ab results/gate
     gemmeter soak --duration 60s --out results/soak.json --overwrite

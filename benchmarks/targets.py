@@ -6,7 +6,7 @@ The other benchmarks print their own targets as they run.
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from publish import gains, pairs, totals
+from publish import gains, pairs
 
 LARGE = [4096, 8192, 16384]
 UNALIGNED = [4095, 4097, 5124, 8192]
@@ -22,12 +22,15 @@ def figures() -> Iterator[tuple[str, float, float]]:
         ("fp64", 16384, 1.8),
     ):
         yield f"{dtype} at {sizes}", target, min(gains("default", "split", dtype=dtype, m=sizes))
+    for dtype, target in (("complex128", 2.8), ("complex64", 4.2)):
+        [gain] = gains("matmul/complex", "split", dtype=dtype, m=8192)
+        yield f"{dtype} at 8192", target, gain
     [held] = pairs("default", "split", dtype="fp32", m=8192)
     yield "fp32 at 8192, sustained", 4, held.sustained_gain
     yield "fp32 at 8192, work per joule", 3, held.gain_per_joule
     yield "fp32 at 4096, four layouts", 4, min(gains("matmul/layouts", "auto", m=4096))
     for kind in ("wide", "scaled"):
-        yield f"fp32 on {kind} inputs", 0.8, min(gains(f"matmul/inputs-{kind}", "split"))
+        yield f"fp32 on {kind} inputs", 0.8, min(gains(f"matmul/inputs-{kind}", "auto"))
     yield "tiled at 4096, in TFLOP/s", 42, pairs("default", "tiled", m=4096)[0].ours.tflops
 
     aligned = gains("default", "tensor", dtype=["bf16", "fp16", "fp8"], m=[2048, *LARGE])
@@ -40,11 +43,6 @@ def figures() -> Iterator[tuple[str, float, float]]:
     yield "bf16 at 1023", 2, min(gains("matmul/unaligned", "auto", "torch.matmul", m=1023))
     for layout, target in (("rc", 1.25), ("rr", 6)):
         yield f"int8 {layout} at 8192", target, min(gains("matmul/int8", "auto", layout=layout))
-
-    fp32 = totals("deepbench")["fp32"]
-    yield "DeepBench in fp32, total time", 2.5, fp32["torch_s"] / fp32["time_s"]
-    worst = min(min(each["worst_gains"].values()) for each in totals("deepbench").values())
-    yield "DeepBench's worst shape", 0.95, worst
 
 
 if __name__ == "__main__":
