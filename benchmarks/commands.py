@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from fakes.configs import GPT2, LLAMA_70B
 from fakes.h100 import make_run
 
 STORED_RUNS = 20
@@ -31,16 +32,6 @@ COMMANDS = {
 }
 TARGETS_S = {"--help": 0.3, "list": 1, "compare": 1, "report as HTML": 5}
 """These hold for the smaller runs."""
-SMALL_MODEL = {"model_type": "gpt2"}
-LLAMA_70B = {
-    "model_type": "llama",
-    "hidden_size": 8192,
-    "intermediate_size": 28672,
-    "num_hidden_layers": 80,
-    "num_attention_heads": 64,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-}
 
 
 def cost(command: list[str], folder: str) -> dict[str, float]:
@@ -90,7 +81,7 @@ def listing_cost(name: str, settings: dict) -> dict[str, float]:
 
 
 def main(folder: Path) -> None:
-    models = {"GPT-2": SMALL_MODEL, "Llama 70B": LLAMA_70B}
+    models = {"GPT-2": GPT2, "Llama 70B": LLAMA_70B}
     found = {
         "listing": {name: listing_cost(name, settings) for name, settings in models.items()},
         "runs": {rows: costs(rows) for rows in ROWS},
