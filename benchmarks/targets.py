@@ -1,4 +1,4 @@
-"""Print the kernels' speed targets beside the figures in results/. It needs no GPU.
+"""Print the speed targets of the kernels and `accelerate` beside the figures in results/.
 
 The other benchmarks print their own targets as they run.
 """
@@ -6,7 +6,7 @@ The other benchmarks print their own targets as they run.
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from publish import gains, pairs
+from publish import data, gains, pairs
 
 LARGE = [4096, 8192, 16384]
 UNALIGNED = [4095, 4097, 5124, 8192]
@@ -43,6 +43,18 @@ def figures() -> Iterator[tuple[str, float, float]]:
     yield "bf16 at 1023", 2, min(gains("matmul/unaligned", "auto", "torch.matmul", m=1023))
     for layout, target in (("rc", 1.25), ("rr", 6)):
         yield f"int8 {layout} at 8192", target, min(gains("matmul/int8", "auto", layout=layout))
+
+    programs = data("whole-programs")["programs"]
+    speedups = {each["name"]: each["speedup"] for each in programs}
+    yield "whole programs, geometric mean", 1.7, geometric_mean(speedups.values())
+    yield "the worst program", 0.9, min(speedups.values())
+    long = [each["speedup"] for each in programs if each["torch_s"] >= 5e-3]
+    yield "the worst program of 5 ms or more", 0.98, min(long)
+    for name in ("GPT-2 medium, training", "GPT-2 medium, training, compiled"):
+        yield name, 2.2, speedups[name]
+    loops = {(x["dtype"], x["size"]): x["torch_s"] / x["time_s"] for x in data("calls")["loops"]}
+    yield "a Python loop of fp32 1024", 1.5, loops["float32", 1024]
+    yield "the worst Python loop", 0.95, min(loops.values())
 
 
 if __name__ == "__main__":
