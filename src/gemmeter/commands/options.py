@@ -61,7 +61,7 @@ def _parameter(name: str, option: Option[Any]) -> click.Parameter:
             raise InputError(f"{option.flag} was given {len(values)} times: give it once{how}")
         return values[0] if values else None
 
-    default = "" if option.default in (None, ()) else f" Default: {option.default}."
+    default = "" if option.default in (None, (), {}) else f" Default: {option.default}."
     return click.Option(
         [option.flag, *filter(None, [option.alias]), name],
         metavar=option.metavar,

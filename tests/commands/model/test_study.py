@@ -57,8 +57,9 @@ def test_a_model_is_measured_into_an_ordinary_run(config, tmp_path):
     assert [row.case for row in run.results] == run.plan.cases
     assert {row.status for row in run.results} == {"ok"}
     assert sum(share.time_share for share in gemmeter.breakdown(run).shares) == pytest.approx(1)
-    for words in ("lm_head", "pad 1001 to 1024", "gemmeter.matmul", "in fp64", "fused attention"):
+    for words in ("lm_head", "pad 1001 to 1024", "in fp64", "fused attention"):
         assert words in out
+    assert "gemmeter.matmul" not in out
     assert max(map(len, out.splitlines())) <= 100
     assert run.command[:3] == ["gemmeter", "model", str(config)]
     assert len(json.loads(cli("compare", path, path, "--json").out)["rows"]) == len(run.results)

@@ -36,7 +36,9 @@ _NEEDS_GPU = ("active drivers", "(cpu tensor?)", "not compiled with CUDA", "no N
 _INTERPRETER_HINT = ". TRITON_INTERPRET=1 checks a Triton kernel without one"
 _CUDA_BAD_ADDRESS = re.compile(r"(illegal|misaligned)(?!.*instruction)")
 _ENDURANCE_CALLS, _ENDURANCE_S = 1100, 0.3
-_OUT_OF_TIME = "they did not fit into {:g} s of its calls (--trial-time)"
+_OUT_OF_TIME = (
+    "they did not fit into {:g} s of its calls (--trial-time), which a busy machine slows"
+)
 _MEDIUM_FLOPS = 2**27
 """Once a kernel has failed, larger trials than this would add nothing but time."""
 _ONE_THREAD_FLOPS = 2**30

@@ -148,4 +148,7 @@ def _not_tried(kernel: UserKernel, results: list[TrialResults]) -> Iterator[str]
             if limits.layouts == ("rr",)
             else f"the layouts {formatting.listing(others)}"
         )
-    yield "Inf and NaN operands" if is_model else "batches, Inf and NaN operands, and larger sizes"
+    if is_model:
+        yield "Inf and NaN operands"
+    else:
+        yield "batches, Inf and NaN operands" + ("" if limits.max_size else ", and larger sizes")

@@ -37,10 +37,12 @@ def subject(profile: ModelProfile) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def unknown_bounds(run: Run) -> list[str]:
+def unknown_bounds(run: Run, figures: Breakdown) -> list[str]:
     """Say why the table cannot say what bounds some product, if it cannot."""
     assert run.model
-    own = (row for row in run.results if row.dtype == run.model.dtype)
+    own = [row for row in run.results if row.dtype == run.model.dtype]
+    if not any(share.bound for share in figures.shares):  # The table then has no such column.
+        return []
     reasons = dict.fromkeys(row.missing["bound"] for row in own if "bound" in row.missing)
     return [f"Where the table gives no bound, {reason}." for reason in reasons]
 

@@ -78,7 +78,8 @@ def _paddings(profile: ModelProfile) -> list[Padding]:
 
 def make_plan(profile: ModelProfile, request: Request, device: Device) -> Plan:
     """Plan every product as it is, through `gemmeter.matmul`, padded, and in each other type."""
-    auto_dtypes = ladder_of(device.id)["auto"].dtypes
+    # On a CPU, `gemmeter.matmul` is PyTorch's own call.
+    auto_dtypes = ladder_of(device.id)["auto"].dtypes if device.is_gpu else ()
 
     def case(problem: Problem, kernel: str = VENDOR) -> Case:
         return Case(**dict(problem), kernel=kernel, device=device.id)

@@ -37,7 +37,7 @@ def view(run: Run) -> Iterator[Block]:
     yield shares_table(run, figures, MOST_SHAPES, most_layers=1)
     yield changes_table(run.model, figures)
     yield from skip_reasons(run)
-    yield Bullets("Notes", [*run.model.assumptions, *findings.unknown_bounds(run)])
+    yield Bullets("Notes", [*run.model.assumptions, *findings.unknown_bounds(run, figures)])
     yield Findings(findings.findings(run.model, figures))
 
 
