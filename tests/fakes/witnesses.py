@@ -96,11 +96,6 @@ WITNESSES = {
     heuristic.low_rank_expansion_slices_unevenly: (4, 1088, 8),
     heuristic.recursion_splits_an_odd_middle_twice: (100, 100, 203),
 }
-ESCAPING = (
-    heuristic.tall_skinny_reduction_has_two_limits,
-    heuristic.indirect_path_pads_to_the_wrong_tile,
-)
-"""No shape that a CPU gets with the default seed shows these kernels' mistakes."""
 WRONG_ON_SOME_OPERANDS = {
     library.outlier_columns_count_twice: "hard inputs",
     library.sparse_path_closes_up_empty_rows: "hard inputs",

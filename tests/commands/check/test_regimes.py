@@ -2,8 +2,9 @@ import math
 
 import pytest
 import torch
+from fakes import heuristic_kernels
 from fakes.examining import CPU, examine
-from fakes.witnesses import ESCAPING, WITNESSES, WRONG_ON_SOME_OPERANDS
+from fakes.witnesses import WITNESSES, WRONG_ON_SOME_OPERANDS
 
 from gemmeter.commands.check import trials
 from gemmeter.commands.check.regimes import regime_shapes
@@ -42,9 +43,7 @@ def is_wrong(kernel, trial):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kernel", [each for each in WITNESSES if each not in ESCAPING], ids=lambda each: each.__name__
-)
+@pytest.mark.parametrize("kernel", WITNESSES, ids=lambda each: each.__name__)
 def test_a_mistake_in_one_path_is_reached(kernel):
     regimes, screened = trials.later_trials("fp32", UserKernel.of(kernel), CPU)
     every = regimes + screened
@@ -58,8 +57,8 @@ def test_a_mistake_in_one_path_is_reached(kernel):
     assert any(is_wrong(kernel, trial) for trial in sorted(suspects, key=distance))
 
 
-@pytest.mark.parametrize("kernel", ESCAPING, ids=lambda kernel: kernel.__name__)
-def test_a_mistake_that_escapes_is_caught_at_a_shape_that_is_named(kernel):
+def test_a_shape_that_is_named_is_among_the_first_trials():
+    kernel = heuristic_kernels.tall_skinny_reduction_has_two_limits
     first = trials.make_trials("fp32", Limits(), CPU, extra=[WITNESSES[kernel]])
     assert any(is_wrong(kernel, trial) for trial in first if leaves_the_plain_path(kernel, trial))
 

@@ -23,6 +23,7 @@ from gemmeter.records.check import Limits
 
 _SLOW, _FAST = Costs(3e-4, 3e-9, 4e-11, 0.1, 7), Costs(1.2e-3, 2e-11, 1e-13, 0.02, 2.6)
 _DRAWS = 10_000
+_CUBE_SIDES = 128, 256, 512, 1024, 2048, 4096
 _NEARBY = 3
 """This many numbers on each side of one in the source are taken to belong with it."""
 _LEAST_IN_TABLE, _BATCHES, _LARGEST_BATCH = 100, (16, 1, 100), 256
@@ -51,7 +52,7 @@ def screened_shapes(
             if left_s < 2 * costs.trial_s:
                 return
 
-    take(_near_cubes(), share=0.1)
+    take(_near_cubes(_CUBE_SIDES), share=0.1)
     take((draw_shape(chance, limits.square) for _ in range(_DRAWS)), share=0.4, thinning=0.6)
     # Every entry of a table gets the first batch before any gets a second.
     entries = sorted(_table_entries(numbers), key=lambda s: (s[0] != _BATCHES[0], costs.of(s)))
@@ -61,12 +62,17 @@ def screened_shapes(
     take(batched, share=0.1, thinning=0.3)
     groups = chance.choices(_groups(numbers), k=_DRAWS) if numbers else ()
     take((_draw_near(chance, group) for group in groups), share=0.6, thinning=0.3)
+    corners = dict.fromkeys(_draw_at_limits(chance, group) for group in groups)
+    take(sorted(corners, key=costs.of), share=0.05)
+    # A limit on a product's volume is often written as the side of a cube.
+    sides = {number.value for number in numbers if number.value > _CUBE_SIDES[0]}
+    take(_near_cubes(sorted(sides - set(_CUBE_SIDES))), share=0.1)
     return chance.sample(list(chosen), len(chosen))
 
 
-def _near_cubes() -> Iterator[Sizes]:
+def _near_cubes(sides: Iterable[int]) -> Iterator[Sizes]:
     """Yield each mix of alignments at sizes that are large every way, which draws seldom afford."""
-    for side in (128, 256, 512, 1024, 2048, 4096):
+    for side in sides:
         yield from ((side + m, side + n, side + k) for m, n, k in product((0, 1, 2), repeat=3))
         for size in (side + more for more in (4, 8, 16, 32, 64)):
             yield from (
@@ -98,6 +104,15 @@ def _draw_near(chance: random.Random, numbers: Numbers) -> Sizes:
         for side in "mnk"
     )
     return now_and_then_tied(chance, m, n, k)
+
+
+def _draw_at_limits(chance: random.Random, numbers: Numbers) -> Sizes:
+    """Put every size at a limit or next to it, where several conditions only just hold."""
+    limits = (
+        [x.value for x in numbers if side in x.sides] or [draw_size(chance)] for side in "mnk"
+    )
+    m, n, k = (max(1, chance.choice(values) + chance.randint(-1, 1)) for values in limits)
+    return m, n, k
 
 
 def _draw_size_near(chance: random.Random, numbers: Sequence[int]) -> int:
