@@ -27,7 +27,7 @@ def name(choice: Choice) -> str:
     """Name a choice as in `vendor fp16 in 15W`. A command's has only its mode."""
     parts = _parts(choice)
     if not parts[0].kernel:
-        return str(choice.mode)
+        return "the current mode" if choice.mode == "current" else str(choice.mode)
     kernels = "+".join(dict.fromkeys(str(part.kernel) for part in parts))
     dtypes = "+".join(dict.fromkeys(str(part.dtype) for part in parts))
     layout = "" if choice.products or choice.layout == "rr" else f" ({choice.layout})"
