@@ -7,7 +7,7 @@ import pytest
 from fakes.fleet import gpu_run, healthy_runs
 from fakes.h100 import GPU, STEADY, make_run, spoil
 
-from gemmeter import compare
+from gemmeter import InputError, compare, write_report
 from gemmeter.commands.report.compose import compose
 from gemmeter.records.gather import gather
 from gemmeter.records.problem import Fused
@@ -99,6 +99,27 @@ def test_a_fleet_features_every_suspect_and_no_healthy_device():
     healthy = blocks(compose(gather(healthy_runs(16))))
     assert not any(" GPU " in title for title in healthy)
     assert any("580.65" in cell.text for row in healthy["Environment"].rows for cell in row)
+
+
+def test_a_fleets_report_takes_the_options_that_its_ranking_does(tmp_path):
+    capped = healthy_runs(8, spread=0, limit_w=500, default_limit_w=700)
+
+    def page(runs, **options):
+        return write_report(runs, tmp_path / "fleet.md", **options).read_text()
+
+    assert "8 of 8 devices are outliers" in page(capped)
+    assert "nothing shows that they are all healthy" in page(capped, power_limit="500W")
+    assert "None of 8 devices is" in page(capped, power_limit="500W", trust_peers=True)
+    uneven = [*healthy_runs(8, spread=0), gpu_run(8, 0.85)]
+    assert "1 of 9 devices" in page(uneven)
+    assert "1 of 9 devices" not in page(uneven, min_effect="20%")
+
+
+@pytest.mark.parametrize(("out", "cause"), [("a.html", "is for a fleet"), ("a.csv", "ranks no")])
+def test_a_report_with_no_ranking_refuses_the_options_of_one(tmp_path, out, cause):
+    with pytest.raises(InputError, match=cause):
+        write_report(make_run(), tmp_path / out, trust_peers=True)
+    assert not (tmp_path / out).exists()
 
 
 def test_a_gpu_that_is_like_no_other_is_still_drawn():

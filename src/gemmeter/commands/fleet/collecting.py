@@ -12,7 +12,7 @@ from typing import Any
 from gemmeter.commands.fleet.analysis.groups import rank_summaries
 from gemmeter.commands.fleet.analysis.summary import Summary, is_rankable, summarise
 from gemmeter.commands.fleet.jobs import find_missing
-from gemmeter.commands.fleet.options import RankOptions
+from gemmeter.commands.fleet.rank_options import RankOptions
 from gemmeter.commands.fleet.ranking import MIN_EFFECT, Ranking
 from gemmeter.parsing.options import PathLike
 from gemmeter.parsing.units import Amount

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gemmeter.commands.fleet.options import CancelOptions, RankOptions, StatusOptions, SweepOptions
+from gemmeter.commands.fleet.options import CancelOptions, StatusOptions, SweepOptions
+from gemmeter.commands.fleet.rank_options import RankOptions
 from gemmeter.commands.options import JSON, command, debug_flag
 from gemmeter.parsing.options import Option
 from gemmeter.records.errors import Exit, InputError

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from gemmeter.commands.fleet.hostlist import expand
-from gemmeter.commands.fleet.ranking import MIN_EFFECT
 from gemmeter.measure.request import Labelled, Request, parse_device
 from gemmeter.parsing.options import Argument, Names, Option, Options, Overwriting, PathLike, one_of
 from gemmeter.parsing.shapes import whole
-from gemmeter.parsing.units import Amount, duration_s, percentage, power_w
+from gemmeter.parsing.units import Amount, duration_s
 from gemmeter.records.environment import is_gpu
 from gemmeter.records.errors import InputError
 from gemmeter.records.fleet import SchedulerName
@@ -177,21 +176,4 @@ class CancelOptions(Options):
     folder: Argument[PathLike, Path] = Argument("DIR", parse=_parse_folder, kw_only=False)
     nodes: Argument[Names, Sequence[str]] = Argument(
         "--nodes LIST", "Default: all.", _parse_nodes, default=(), kw_only=False
-    )
-
-
-class RankOptions(Options):
-    min_effect: Option[Amount, float] = Option(
-        "--min-effect SHARE",
-        "The smallest shortfall that matters.",
-        partial(percentage, may_be_zero=True),
-        default=f"{MIN_EFFECT:.0%}",
-    )
-    power_limit: Option[Amount | None, float | None] = Option(
-        "--power-limit WATTS", "A limit below the cards' default that is set on purpose.", power_w
-    )
-    trust_peers: Option[bool] = Option(
-        "--trust-peers",
-        "Pass a GPU that keeps up with its peers, where no healthy speed is known for them.",
-        default=False,
     )

@@ -8,6 +8,7 @@ from gemmeter.commands.fleet.analysis import findings
 from gemmeter.commands.fleet.analysis.groups import rank_summaries
 from gemmeter.commands.fleet.analysis.summary import Summary, Work, is_rankable, summarise
 from gemmeter.commands.fleet.jobs import find_missing
+from gemmeter.commands.fleet.rank_options import RankOptions
 from gemmeter.commands.fleet.ranking import OUTLIER_VERDICTS, Group, RankedDevice, Ranking
 from gemmeter.commands.fleet.view import retest, speed_tables, troubles
 from gemmeter.formatting import joined, listing, number, rate_unit
@@ -30,14 +31,16 @@ _LOOKS = {
 }
 
 
-def rank(subject: Subject) -> Ranking | None:
+def rank(subject: Subject, rules: RankOptions) -> Ranking | None:
     """Rank the runs if they are a fleet."""
     runs = list(filter(is_rankable, subject.runs.values()))
     sweeps = search(subject.folders).sweeps
     swept = bool(sweeps) or any(run.fleet for run in runs)
     if not swept and len(runs) < LEAST_GATHERED:
         return None
-    ranking = rank_summaries([summarise(run) for run in runs], *find_missing(sweeps))
+    summaries = [summarise(run, intended_limit_w=rules.power_limit) for run in runs]
+    missing, damaged = find_missing(sweeps)
+    ranking = rank_summaries(summaries, missing, damaged, rules.min_effect, rules.trust_peers)
     if not swept and max(group.devices for group in ranking.groups) < LEAST_GATHERED:
         return None
     return ranking

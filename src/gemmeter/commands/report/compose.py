@@ -9,6 +9,7 @@ from altair.utils.schemapi import debug_mode
 from gemmeter import formatting
 from gemmeter.commands.check import view as check
 from gemmeter.commands.fleet import section as fleet
+from gemmeter.commands.fleet.rank_options import RankOptions
 from gemmeter.commands.fleet.ranking import Ranking
 from gemmeter.commands.graphs import section as graphs
 from gemmeter.commands.model import section as model
@@ -26,6 +27,7 @@ from gemmeter.commands.report.sections import (
 )
 from gemmeter.commands.run.findings import findings
 from gemmeter.commands.soak import section as soak
+from gemmeter.records.errors import InputError
 from gemmeter.records.gather import Gathered
 from gemmeter.records.run import Run
 from gemmeter.render import rows
@@ -36,16 +38,19 @@ from gemmeter.stats.grouping import grouped
 from gemmeter.stats.ratios import judge_ratio, rate
 
 
-def compose(found: Gathered, title: str | None = None) -> Report:
+def compose(found: Gathered, title: str | None = None, rules: RankOptions | None = None) -> Report:
+    rules = rules or RankOptions()
     subject = Subject.of(found.runs, found.folders)
-    ranking = fleet.rank(subject)
+    ranking = fleet.rank(subject, rules)
     if ranking:
         subject = replace(subject, suspects=fleet.suspects(subject, ranking))
+    elif flags := rules.ranking_flags:
+        raise InputError(f"{flags[0]} is for a fleet, and these runs are not one")
     repeats = [] if ranking else changes.find(subject)
     with debug_mode(False):  # Altair would check each part against its schema, at seconds a page.
         made = _sections(subject, ranking, repeats)
         sections = [each for each in made if each and (any(each.blocks) or each.findings)]
-    said = list(_findings(subject, sections, repeats))
+    said = list(_findings(subject, sections, repeats, rules.power_limit))
     byline = _byline(found.runs)
     sections.append(terms.build([byline, *said], sections, found.runs))
     devices = dict.fromkeys(run.environment.device_name for run in found.runs)
@@ -88,7 +93,7 @@ def _sections(
 
 
 def _findings(
-    subject: Subject, sections: list[Section], repeats: list[changes.Repeat]
+    subject: Subject, sections: list[Section], repeats: list[changes.Repeat], limit_w: float | None
 ) -> Iterator[str]:
     # A ranking speaks for its devices, and a comparison for its baseline.
     spoken_for = {name for repeat in repeats for name in repeat.base}
@@ -99,14 +104,14 @@ def _findings(
     yield from (finding for section in sections for finding in section.findings)
     for name, run in subject.detailed.items():
         if name not in spoken_for:
-            yield from (subject.said_of(name, finding) for finding in _own_findings(run))
+            yield from (subject.said_of(name, finding) for finding in _own_findings(run, limit_w))
 
 
-def _own_findings(run: Run) -> list[str]:
+def _own_findings(run: Run, limit_w: float | None) -> list[str]:
     """The verdict on a GPU comes first, unless it is undecided or a wrong row is worse news."""
     if run.kind not in ("run", "soak") or not any(row.on_gpu for row in run.results):
         return findings(run)
-    card = assess(run)
+    card = assess(run, limit_w)
     if card.verdict == "cannot tell" or (card.verdict == "normal" and _has_faults(run)):
         return [*findings(run), " ".join(card.sentences)]
     return [" ".join(card.sentences), *findings(run)]

@@ -49,7 +49,7 @@ def write_report(options: ReportOptions) -> Path:
         plots[folder / name] = figure
         return f"{quote(folder.name, errors='replace')}/{name}"
 
-    report = compose(found, options.title)
+    report = compose(found, options.title, options)
     text = page_text(report) if suffix in HTML else report_text(report, place)
     for plot, figure in plots.items():
         write_atomically(plot, picture(figure, options.plots))

@@ -1,5 +1,6 @@
 """The options of `gemmeter report`."""
 
+from gemmeter.commands.fleet.rank_options import RankOptions
 from gemmeter.parsing.options import Argument, Option, Overwriting, PathLike, one_of
 from gemmeter.records.errors import InputError
 from gemmeter.records.gather import RunRefs
@@ -9,7 +10,7 @@ from gemmeter.records.store import LATEST
 HTML, MARKDOWN = (".html", ".htm"), (".md", ".markdown")
 
 
-class ReportOptions(Overwriting):
+class ReportOptions(RankOptions, Overwriting):
     runs: Argument[RunRefs] = Argument("[RUN]...", default=LATEST, repeatable=True, kw_only=False)
     out: Argument[PathLike] = Argument(
         "--out FILE", "Ending in .html, .md or .csv.", default="gemmeter-report.html", kw_only=False
@@ -30,3 +31,5 @@ class ReportOptions(Overwriting):
             raise InputError("--plots is for a Markdown report: end --out in .md")
         if self.title and suffix == ".csv":
             raise InputError("a CSV file has no heading: leave out --title")
+        if suffix == ".csv" and self.ranking_flags:
+            raise InputError(f"a CSV file ranks no devices: leave out {self.ranking_flags[0]}")
