@@ -399,6 +399,18 @@ def test_a_gpu_well_below_its_model_is_not_cleared_by_peers_that_are_a_little_lo
     assert [device.verdict for device in rank(runs).devices] == ["ok", "ok", "ok", "unranked"]
 
 
+@pytest.mark.parametrize(
+    ("speed", "temperature_c", "verdict"),
+    [(0.94, 74, "unranked"), (0.94, 62, "ok"), (0.97, 74, "ok")],
+)
+def test_no_fleet_is_so_large_that_a_slower_and_hotter_gpu_is_ok(speed, temperature_c, verdict):
+    odd = gpu_run(200, speed, temperature_c=temperature_c)
+    ranking = rank([*healthy_runs(200), odd], trust_peers=True)
+    [device] = (each for each in ranking.devices if each.name == "gpu025 GPU 0")
+    assert device.verdict == verdict
+    assert ("74 °C (peers 62)" in (device.evidence or "")) == (verdict == "unranked")
+
+
 def test_a_gpu_on_the_edge_of_throttling_is_not_ok_at_any_speed():
     (hot,) = rank([*healthy_runs(7), gpu_run(7, temperature_c=88)]).devices[-1:]
     assert (hot.verdict, "88 °C" in hot.evidence) == ("unranked", True)

@@ -56,6 +56,12 @@ def judge(
         if entry.verdict != "slow" and not (all_shared and device.is_shared):
             trails = tests.trails(position, device.alone.lowest)
             own_verdicts.judge(entry, device, bool(parts), trails)
+        if entry.verdict == "ok" and device.key.on_gpu:
+            # In a large fleet chance explains either sign, but it cannot clear a GPU with both.
+            behind = (work for work in heaviest[position] if parts.get(work, 0) <= -tests.least)
+            if heat := peers.heat(device, behind):
+                entry.verdict = "unranked"
+                entry.evidence = f"it is both slower and hotter than its peers, at {heat}"
         _judge_results(entry, device)
     return group, ranked
 
