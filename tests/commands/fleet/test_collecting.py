@@ -14,6 +14,7 @@ from fakes.fleet import gpu_run, healthy_runs, save
 from gemmeter import fleet
 from gemmeter.commands.fleet import collecting
 from gemmeter.commands.fleet import section as section
+from gemmeter.commands.fleet.rank_options import RankOptions
 from gemmeter.records import store
 from gemmeter.render.blocks import Figure
 from gemmeter.render.subject import Subject
@@ -159,11 +160,11 @@ def test_the_page_opens_with_the_slow_gpu_and_keeps_its_name_as_text(folder, tmp
 
 def test_the_fleet_view_plots_speed_against_place_temperature_and_clock():
     subject = Subject.of(healthy_runs(4))
-    built = section.build(subject, section.rank(subject))
+    built = section.build(subject, section.rank(subject, RankOptions()))
     (figure,) = (block for block in built.blocks if block and isinstance(block, Figure))
     assert list(figure.panels) == ["Slowest to fastest", "Against temperature", "Against clock"]
 
 
 def test_repeated_runs_of_one_machine_are_no_fleet():
     runs = [gpu_run(0, hour=hour).model_copy(update={"fleet": None}) for hour in range(4)]
-    assert section.rank(Subject.of(runs)) is None
+    assert section.rank(Subject.of(runs), RankOptions()) is None

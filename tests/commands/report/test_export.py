@@ -110,7 +110,7 @@ def test_a_users_file_is_replaced_only_when_asked(tmp_path, no_figures, name):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(compose, "compose", lambda found, _: SimpleNamespace(found=found))
+    monkeypatch.setattr(compose, "compose", lambda found, *_: SimpleNamespace(found=found))
     monkeypatch.setattr(page, "page_text", lambda report: str(report.found.runs[0].label))
     monkeypatch.setattr(export, "report_text", lambda report, _: str(report.found.runs[0].label))
 
