@@ -136,7 +136,7 @@ def from_real_runs(files: list[Path], fleets: int) -> dict[str, dict[str, object
         size: Counter(rank_summaries(healthy(size)).exit_status for _ in range(fleets))
         for size in FLEET_SIZES
     }
-    named, passed = defaultdict(dict), defaultdict(dict)
+    named, borderline, passed = (defaultdict(dict) for _ in range(3))
     for name, sickness in SICKNESSES.items():
         for sick in (1, 5, 8):
             planted = range(len(stock), len(stock) + sick)
@@ -145,7 +145,11 @@ def from_real_runs(files: list[Path], fleets: int) -> dict[str, dict[str, object
                 cards = [*healthy(8 - sick), *(card(number, **sickness) for number in planted)]
                 ranked = rank_summaries(cards).devices
                 verdicts.update(each.verdict for each in ranked if int(each.file) in planted)
-            for shares, kinds in ((named, OUTLIER_VERDICTS), (passed, ["ok"])):
+            for shares, kinds in (
+                (named, OUTLIER_VERDICTS),
+                (borderline, ["borderline"]),
+                (passed, ["ok"]),
+            ):
                 share = sum(verdicts[kind] for kind in kinds) / verdicts.total()
                 shares[name][f"{sick} of 8"] = round(share, 3)
     return {
@@ -155,6 +159,7 @@ def from_real_runs(files: list[Path], fleets: int) -> dict[str, dict[str, object
             "cannot_tell": {size: seen[Exit.CANNOT_TELL] for size, seen in statuses.items()},
         },
         "sick fleets": dict(named),
+        "sick and called borderline": dict(borderline),
         "sick and called ok": dict(passed),
     }
 

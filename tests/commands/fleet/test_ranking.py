@@ -399,16 +399,22 @@ def test_a_gpu_well_below_its_model_is_not_cleared_by_peers_that_are_a_little_lo
     assert [device.verdict for device in rank(runs).devices] == ["ok", "ok", "ok", "unranked"]
 
 
-@pytest.mark.parametrize(
-    ("speed", "temperature_c", "verdict"),
-    [(0.94, 74, "unranked"), (0.94, 62, "ok"), (0.97, 74, "ok")],
-)
-def test_no_fleet_is_so_large_that_a_slower_and_hotter_gpu_is_ok(speed, temperature_c, verdict):
-    odd = gpu_run(200, speed, temperature_c=temperature_c)
+@pytest.mark.parametrize(("speed", "verdict"), [(0.94, "borderline"), (0.97, "ok")])
+def test_no_fleet_is_so_large_that_a_gpu_behind_by_the_least_effect_is_ok(speed, verdict):
+    odd = gpu_run(200, speed, temperature_c=74)
     ranking = rank([*healthy_runs(200), odd], trust_peers=True)
     [device] = (each for each in ranking.devices if each.name == "gpu025 GPU 0")
-    assert device.verdict == verdict
-    assert ("74 °C (peers 62)" in (device.evidence or "")) == (verdict == "unranked")
+    assert (device.verdict, ranking.exit_status) == (verdict, Exit.FINE)
+    assert ("74 °C (peers 62)" in (device.evidence or "")) == (verdict == "borderline")
+    assert all(each.relative_speed > 0.95 for each in ranking.devices if each.verdict == "ok")
+
+
+def test_a_gpu_below_its_model_by_the_least_effect_is_borderline_beside_peers_a_little_low(real):
+    speeds = [0.94, *[0.98] * 7]
+    ranking = rank([like_real(real, number, speed) for number, speed in enumerate(speeds)])
+    assert [device.verdict for device in ranking.devices] == ["borderline", *["ok"] * 7]
+    assert "below a healthy one" in ranking.devices[0].evidence
+    assert "1 of 8 is borderline" in findings.headline(ranking)
 
 
 def test_a_gpu_on_the_edge_of_throttling_is_not_ok_at_any_speed():

@@ -12,7 +12,9 @@ from gemmeter.stats.assessment import Cause
 
 MIN_EFFECT = 0.05
 
-DeviceVerdict = Literal["ok", "slow", "unhealthy", "wrong", "failed", "unfinished", "unranked"]
+DeviceVerdict = Literal[
+    "ok", "borderline", "slow", "unhealthy", "wrong", "failed", "unfinished", "unranked"
+]
 OUTLIER_VERDICTS: tuple[DeviceVerdict, ...] = ("wrong", "slow", "unhealthy", "failed", "unfinished")
 
 
@@ -25,7 +27,8 @@ class RankedDevice(Record):
     file: str | None = None
     group: str
     verdict: DeviceVerdict
-    """An `unhealthy` device reports a fault, though it was not found slow."""
+    """An `unhealthy` device reports a fault, though it was not found slow. A `borderline` one is
+    behind by enough to matter, but by no more than chance explains."""
     relative_speed: float | None = None
     """Its speed over the whole plan, divided by that of its group's typical device."""
     slower_by: float | None = None

@@ -26,6 +26,7 @@ MAX_ROWS = 1000
 LEAST_GATHERED = 3
 _LOOKS = {
     "ok": (charts.GOOD, "circle"),
+    "borderline": ("#999999", "triangle"),
     "not ranked": ("#999999", "square"),
     "outlier": (charts.BAD, "diamond"),
 }
@@ -204,7 +205,7 @@ def _points(devices: list[RankedDevice]) -> list[dict[str, object]]:
 def _described(device: RankedDevice) -> dict[str, object]:
     if device.verdict in OUTLIER_VERDICTS:
         return {"Device": device.name, "state": "outlier", "Verdict": findings.trouble(device)}
-    state = "ok" if device.verdict == "ok" else "not ranked"
+    state = "not ranked" if device.verdict == "unranked" else device.verdict
     return {"Device": device.name, "state": state, "Verdict": state}
 
 

@@ -74,7 +74,9 @@ def speed_tables(ranking: Ranking, most_healthy: int) -> Iterator[Table]:
                 "°C": lambda device: cell(device.temperature_c, "{:.0f}".format),
                 "W": lambda device: cell(device.power_w, "{:.0f}".format),
                 "Verdict": _verdict,
-                "Why": lambda device: device.evidence if device.verdict == "unranked" else None,
+                "Why": lambda device: (
+                    None if device.verdict in OUTLIER_VERDICTS else device.evidence
+                ),
             },
             f"`gemmeter fleet rank --all` lists {hidden:,} more, none an outlier." * bool(hidden),
             below=["Why"],

@@ -43,12 +43,11 @@ class Peers:
         others = f"{devices:,} like it {'has' if devices == 1 else 'have'} {usual_w} W"
         return f"its power limit is {device.limit_w} W, where {others}"
 
-    def heat(self, device: Summary, works: Iterable[Work]) -> str | None:
-        """Give the device's readings in the first of these kinds of work in which it is hotter."""
-        for work in works:
-            if _hotter(device.readings[work], self._usual.get(work, Reading())):
-                return ", ".join(self._side_by_side(device, work))
-        return None
+    def lag(self, device: Summary, work: Work, shortfall: float) -> str:
+        """Say how far a device is behind in one kind of work, and what its sensors read there."""
+        behind = f"it is {formatting.percent(shortfall)} behind its peers in {work}"
+        readings = self._side_by_side(device, work) if work in device.readings else []
+        return ", at ".join(filter(None, (behind, ", ".join(readings))))
 
     def diagnose(self, device: Summary, worst_first: Iterable[Work]) -> tuple[Cause, str]:
         """Give the likely cause and its evidence, from the first kind of work that shows any."""
@@ -78,10 +77,11 @@ class Peers:
 
         reasons = set(own.throttle_reasons) - set(usual.throttle_reasons)
         low_clock = _lower(own.clock_mhz, usual.clock_mhz)
+        hotter = (own.temperature_c or 0) >= (usual.temperature_c or float("inf")) + HOTTER_BY_C
         capped_early = "power cap" in own.throttle_reasons and _lower(own.power_w, usual.power_w)
         cause: Cause
         # A hot chip leaks more, and so reaches the power cap at a lower clock.
-        if _hotter(own, usual) and (low_clock or own.clock_mhz is None):
+        if hotter and (low_clock or own.clock_mhz is None):
             cause = "hot"
         elif "power cap" in reasons or capped_early:
             cause = "power-capped"
@@ -136,10 +136,6 @@ def version_changes(
         for name, version in after
         if version and old.get(name) not in (None, version)
     ]
-
-
-def _hotter(own: Reading, usual: Reading) -> bool:
-    return (own.temperature_c or 0) >= (usual.temperature_c or float("inf")) + HOTTER_BY_C
 
 
 def _lower(own: float | None, usual: float | None) -> bool:

@@ -24,6 +24,9 @@ def headline(ranking: Ranking) -> str:
         return "No result is wrong, but no device could be judged in full."
     alone = len(ranking.devices) - compared
     rest = f"; {alone:,} more could not be ranked" if alone else ""
+    if borderline := sum(device.verdict == "borderline" for device in ranking.devices):
+        doubted = f"{borderline:,} of {compared:,} {'is' if borderline == 1 else 'are'} borderline"
+        return f"No device is clearly slow or wrong, but {doubted}{rest}."
     if compared == 1:
         return f"1 device is normal{rest}."
     if any(group.only_against_peers for group in ranking.groups):
@@ -57,6 +60,11 @@ def remarks(ranking: Ranking) -> list[str]:
         for group in ranking.groups
         if group.not_measured
     ]
+    if any(device.verdict == "borderline" for device in ranking.devices):
+        said.append(
+            "A borderline device may be ailing, or only the slowest of the healthy. To tell, "
+            "`gemmeter compare` it with an earlier run of its own."
+        )
     in_doubt = {device.group for device in ranking.devices if device.verdict == "unranked"}
     trust = " If one is known to be healthy, `fleet rank --trust-peers` passes those like it."
     said += [

@@ -119,5 +119,5 @@ def _name(key: GroupKey) -> str:
 
 
 def _worst_first(device: RankedDevice) -> tuple[int, float, float]:
-    order = (*OUTLIER_VERDICTS, "ok", "unranked")
+    order = (*OUTLIER_VERDICTS, "borderline", "ok", "unranked")
     return order.index(device.verdict), -(device.slower_by or 0), device.relative_speed or 0

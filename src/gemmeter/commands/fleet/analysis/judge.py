@@ -1,5 +1,6 @@
 """The verdict on each device of one group."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 
 from gemmeter import formatting
@@ -56,12 +57,14 @@ def judge(
         if entry.verdict != "slow" and not (all_shared and device.is_shared):
             trails = tests.trails(position, device.alone.lowest)
             own_verdicts.judge(entry, device, bool(parts), trails)
-        if entry.verdict == "ok" and device.key.on_gpu:
-            # In a large fleet chance explains either sign, but it cannot clear a GPU with both.
-            behind = (work for work in heaviest[position] if parts.get(work, 0) <= -tests.least)
-            if heat := peers.heat(device, behind):
-                entry.verdict = "unranked"
-                entry.evidence = f"it is both slower and hotter than its peers, at {heat}"
+        # The allowance for chance grows with the fleet. It stops an alarm, but proves no health.
+        if entry.verdict == "ok":
+            deviation, work = min(((part, w) for w, part in parts.items()), default=(0, None))
+            if work and deviation < -tests.least:
+                entry.verdict = "borderline"
+                entry.evidence = peers.lag(device, work, -math.expm1(deviation))
+            elif device.alone.lowest and own_verdicts.is_low(device):
+                entry.verdict, entry.evidence = "borderline", f"it {device.alone.lowest.shortfall}"
         _judge_results(entry, device)
     return group, ranked
 
@@ -127,7 +130,7 @@ class _OwnVerdicts:
             return 2 * sum(map(holds, others)) >= len(others)
 
         self._min_effect = min_effect
-        self._mostly_low = mostly(self._is_low)
+        self._mostly_low = mostly(self.is_low)
         self._mostly_slow = mostly(lambda device: device.alone.verdict == "slow")
         # No standard exists for any CPU, so its peers are all that it can be asked to match.
         self._trusts_peers = trust_peers or not devices[0].key.on_gpu
@@ -137,7 +140,7 @@ class _OwnVerdicts:
         alone, lowest = device.alone, device.alone.lowest
         # In a group that is only a little low, chance puts some devices past the line.
         may_be_slow = entry.verdict != "ok" or (self._mostly_low and self._mostly_slow)
-        if may_be_slow and lowest and lowest.grade == "slow" and self._is_low(device):
+        if may_be_slow and lowest and lowest.grade == "slow" and self.is_low(device):
             if entry.verdict != "unhealthy":
                 entry.cause, entry.evidence = alone.cause, alone.evidence
             entry.verdict, entry.slower_by = "slow", 1 - lowest.share
@@ -157,7 +160,7 @@ class _OwnVerdicts:
     def _doubt(self, device: Summary, trails: bool) -> str | None:
         """Say why keeping up with its peers does not clear a device."""
         alone = device.alone
-        if alone.lowest and self._is_low(device):
+        if alone.lowest and self.is_low(device):
             if self._mostly_low:
                 return f"it {alone.lowest.shortfall}, like its peers"
             if trails or alone.lowest.grade == "slow":
@@ -171,7 +174,7 @@ class _OwnVerdicts:
             return f"it keeps up with its peers, but {why}"
         return alone.near_throttling
 
-    def _is_low(self, device: Summary) -> bool:
+    def is_low(self, device: Summary) -> bool:
         lowest = device.alone.lowest
         is_telling = lowest and (lowest.basis != "peak" or lowest.grade == "slow")
         return bool(lowest and is_telling and 1 - lowest.share >= self._min_effect)
@@ -183,7 +186,7 @@ class _OwnVerdicts:
         """
         alone = device.alone
         if alone.lowest:
-            return alone.lowest.basis != "peak" and not self._is_low(device)
+            return alone.lowest.basis != "peak" and not self.is_low(device)
         return alone.verdict == "normal" and alone.least_share is not None
 
 

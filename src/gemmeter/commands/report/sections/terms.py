@@ -66,6 +66,7 @@ _MEASURES = {
     "soak": "One product repeated for a long time, to see how heat changes its speed.",
     "baseline": "What a figure is judged against.",
     "outlier, outliers": "A device that is slow, wrong, unfinished, or reports a fault of its own.",
+    "borderline": "A device that is behind by enough to matter, though chance may explain it.",
     "typical": "In a fleet, the median healthy device among those that should be equally fast.",
     "spread": "The standard deviation of the healthy devices' speeds, as a share of their speed.",
 }
