@@ -402,6 +402,9 @@ def test_a_gpu_well_below_its_model_is_not_cleared_by_peers_that_are_a_little_lo
 @pytest.mark.parametrize(("speed", "verdict"), [(0.94, "borderline"), (0.97, "ok")])
 def test_no_fleet_is_so_large_that_a_gpu_behind_by_the_least_effect_is_ok(speed, verdict):
     odd = gpu_run(200, speed, temperature_c=74)
+    # Its bursts are the furthest behind, but only a sustained load shows its heat.
+    for row in odd.results:
+        row.tflops *= 0.995
     ranking = rank([*healthy_runs(200), odd], trust_peers=True)
     [device] = (each for each in ranking.devices if each.name == "gpu025 GPU 0")
     assert (device.verdict, ranking.exit_status) == (verdict, Exit.FINE)

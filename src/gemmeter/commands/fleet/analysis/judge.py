@@ -59,10 +59,10 @@ def judge(
             own_verdicts.judge(entry, device, bool(parts), trails)
         # The allowance for chance grows with the fleet. It stops an alarm, but proves no health.
         if entry.verdict == "ok":
-            deviation, work = min(((part, w) for w, part in parts.items()), default=(0, None))
-            if work and deviation < -tests.least:
+            if behind := [work for work, part in parts.items() if part < -tests.least]:
+                work = min(behind, key=lambda w: (not w.sustained, parts[w]))
                 entry.verdict = "borderline"
-                entry.evidence = peers.lag(device, work, -math.expm1(deviation))
+                entry.evidence = peers.lag(device, work, -math.expm1(parts[work]))
             elif device.alone.lowest and own_verdicts.is_low(device):
                 entry.verdict, entry.evidence = "borderline", f"it {device.alone.lowest.shortfall}"
         _judge_results(entry, device)
