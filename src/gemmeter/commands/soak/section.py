@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gemmeter.commands.soak import analysis
-from gemmeter.formatting import NOTHING, duration
+from gemmeter.formatting import NOTHING, duration, rate_unit
 from gemmeter.records.run import Run
 from gemmeter.render import charts
 from gemmeter.render.blocks import Block, Figure, Findings
@@ -12,7 +12,8 @@ from gemmeter.render.blocks import Block, Figure, Findings
 def report_blocks(run: Run) -> Iterator[Block]:
     if not (soak := run.soak):
         return
-    speed, scale = ("tflops", 1) if run.plan.on_gpu else ("gflops", 1e3)
+    speed = "tflops" if run.plan.on_gpu else "gflops"
+    _, scale = rate_unit(run.plan.on_gpu)
     moments = [
         point.model_dump(exclude={"throttle_reasons", "tflops"})
         | {

@@ -43,9 +43,12 @@ class Peers:
         others = f"{devices:,} like it {'has' if devices == 1 else 'have'} {usual_w} W"
         return f"its power limit is {device.limit_w} W, where {others}"
 
-    def lag(self, device: Summary, work: Work, shortfall: float) -> str:
-        """Say how far a device is behind in one kind of work, and what its sensors read there."""
-        behind = f"it is {formatting.percent(shortfall)} behind its peers in {work}"
+    def lag(self, device: Summary, shortfalls: dict[Work, float]) -> str | None:
+        """Describe a device's worst shortfall with its readings. Only sustained ones show heat."""
+        if not shortfalls:
+            return None
+        work = max(shortfalls, key=lambda each: (each.sustained, shortfalls[each]))
+        behind = f"it is {formatting.percent(shortfalls[work])} behind its peers in {work}"
         readings = self._side_by_side(device, work) if work in device.readings else []
         return ", at ".join(filter(None, (behind, ", ".join(readings))))
 

@@ -1,6 +1,5 @@
 """The verdict on each device of one group."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 
 from gemmeter import formatting
@@ -58,13 +57,10 @@ def judge(
             trails = tests.trails(position, device.alone.lowest)
             own_verdicts.judge(entry, device, bool(parts), trails)
         # The allowance for chance grows with the fleet. It stops an alarm, but proves no health.
-        if entry.verdict == "ok":
-            if behind := [work for work, part in parts.items() if part < -tests.least]:
-                work = min(behind, key=lambda w: (not w.sustained, parts[w]))
-                entry.verdict = "borderline"
-                entry.evidence = peers.lag(device, work, -math.expm1(parts[work]))
-            elif device.alone.lowest and own_verdicts.is_low(device):
-                entry.verdict, entry.evidence = "borderline", f"it {device.alone.lowest.shortfall}"
+        if entry.verdict == "ok" and (
+            lag := peers.lag(device, tests.shortfalls(position)) or own_verdicts.lag(device)
+        ):
+            entry.verdict, entry.evidence = "borderline", lag
         _judge_results(entry, device)
     return group, ranked
 
@@ -130,7 +126,7 @@ class _OwnVerdicts:
             return 2 * sum(map(holds, others)) >= len(others)
 
         self._min_effect = min_effect
-        self._mostly_low = mostly(self.is_low)
+        self._mostly_low = mostly(self._is_low)
         self._mostly_slow = mostly(lambda device: device.alone.verdict == "slow")
         # No standard exists for any CPU, so its peers are all that it can be asked to match.
         self._trusts_peers = trust_peers or not devices[0].key.on_gpu
@@ -140,7 +136,7 @@ class _OwnVerdicts:
         alone, lowest = device.alone, device.alone.lowest
         # In a group that is only a little low, chance puts some devices past the line.
         may_be_slow = entry.verdict != "ok" or (self._mostly_low and self._mostly_slow)
-        if may_be_slow and lowest and lowest.grade == "slow" and self.is_low(device):
+        if may_be_slow and lowest and lowest.grade == "slow" and self._is_low(device):
             if entry.verdict != "unhealthy":
                 entry.cause, entry.evidence = alone.cause, alone.evidence
             entry.verdict, entry.slower_by = "slow", 1 - lowest.share
@@ -157,10 +153,15 @@ class _OwnVerdicts:
             else:
                 entry.verdict, entry.evidence = "ok", None
 
+    def lag(self, device: Summary) -> str | None:
+        """Describe a device's shortfall from its own standard, if it is enough to matter."""
+        lowest = device.alone.lowest
+        return f"it {lowest.shortfall}" if lowest and self._is_low(device) else None
+
     def _doubt(self, device: Summary, trails: bool) -> str | None:
         """Say why keeping up with its peers does not clear a device."""
         alone = device.alone
-        if alone.lowest and self.is_low(device):
+        if alone.lowest and self._is_low(device):
             if self._mostly_low:
                 return f"it {alone.lowest.shortfall}, like its peers"
             if trails or alone.lowest.grade == "slow":
@@ -174,7 +175,7 @@ class _OwnVerdicts:
             return f"it keeps up with its peers, but {why}"
         return alone.near_throttling
 
-    def is_low(self, device: Summary) -> bool:
+    def _is_low(self, device: Summary) -> bool:
         lowest = device.alone.lowest
         is_telling = lowest and (lowest.basis != "peak" or lowest.grade == "slow")
         return bool(lowest and is_telling and 1 - lowest.share >= self._min_effect)
@@ -186,7 +187,7 @@ class _OwnVerdicts:
         """
         alone = device.alone
         if alone.lowest:
-            return alone.lowest.basis != "peak" and not self.is_low(device)
+            return alone.lowest.basis != "peak" and not self._is_low(device)
         return alone.verdict == "normal" and alone.least_share is not None
 
 

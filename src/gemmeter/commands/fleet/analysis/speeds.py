@@ -91,6 +91,11 @@ class SpeedTests:
         parts = ((work, float(test.deviations[position])) for work, test in self._by_work.items())
         return {work: part for work, part in parts if math.isfinite(part)}
 
+    def shortfalls(self, position: int) -> dict[Work, float]:
+        """Give the share that one device lacks, wherever that is large enough to matter."""
+        parts = self.deviations(position).items()
+        return {work: _shortfall(part) for work, part in parts if part < -self.least}
+
     def trails(self, position: int, lowest: SpeedCheck | None) -> bool:
         """Tell whether a device is so far behind its peers or its model that it is in doubt."""
         most_short = self._doubted_from * USUAL_SPREAD + TABLE_OFFSET
