@@ -23,7 +23,7 @@ from gemmeter.dropin.dispatch import (
 from gemmeter.dropin.eight_bit import RESULT_TYPES, eight_bit_product
 from gemmeter.dropin.folding import fold, result_shape
 from gemmeter.dropin.operator import operator
-from gemmeter.dropin.product import PLAIN_TYPES, run_route
+from gemmeter.dropin.product import PLAIN_TYPES, our_product, run_route
 
 _Array = TypeVar("_Array")
 
@@ -102,7 +102,7 @@ def _eager_product(pytorchs: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: T
         return pytorchs(a, b)
     if _is_watched(a, b):
         return _any_product(a, b)
-    result = _reported_product(route, a, b)
+    result = _reported(run_route(route, a, b), a, b)
     return pytorchs(a, b) if result is None else result
 
 
@@ -135,17 +135,14 @@ def _large(a: Tensor, b: Tensor, eight_bit: bool) -> Tensor | None:
     if _is_watched(a, b):
         is_ours = eight_bit or (not compat.is_jit_tracing() and isinstance(choose(a, b), Route))
         return _through_operator(a, b) if is_ours else None
-    result = _reported_product(choose(a, b), a, b) if not eight_bit or _is_plain(a, b) else None
+    result = _reported(our_product(a, b), a, b) if not eight_bit or _is_plain(a, b) else None
     if isinstance(result, Tensor):
         return result
     return _through_operator(a, b) if eight_bit else None
 
 
-def _reported_product(
-    route: Route | Declined, a: Tensor, b: Tensor, out: Tensor | None = None
-) -> Tensor | None:
-    """Run our kernels if they are faster. They pass no operator, so any `capture()` is told."""
-    result = route if isinstance(route, Declined) else run_route(route, a, b, out)
+def _reported(result: Tensor | Declined, a: Tensor, b: Tensor) -> Tensor | None:
+    """Tell any `capture()` of our kernels' result, since they pass through no operator."""
     if not isinstance(result, Tensor):
         return None
     for watcher in compat.watchers():
@@ -185,7 +182,7 @@ def _into(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if not is_compiling() and _is_plain(a, b) and not is_surely_declined(a.shape, b.shape, a.dtype):
         is_free = _is_plain(out, out) and not (_is_watched(a, b) or _is_watched(out, out))
         may_change = torch.is_inference_mode_enabled() or not out.is_inference()
-        if is_free and may_change and _reported_product(choose(a, b), a, b, out) is out:
+        if is_free and may_change and _reported(our_product(a, b, out), a, b) is out:
             torch.autograd.graph.increment_version(out)
             return out
     result = _through_operator(a, b) if eight_bit else None
