@@ -7,6 +7,7 @@ of its interval. docs/results.md says which of them the rule was set on.
 import csv
 from datetime import datetime, timedelta, timezone
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 from gemmeter.records.base import Estimate
@@ -60,7 +61,7 @@ def _line(number, run, row):
     return {
         "run": number,
         "label": "slowed" if run.label == "slowed" else "",
-        "size": row.m,
+        "size": row.m if row.is_square else f"{row.m}x{row.n}x{row.k}",
         **{name: getattr(row, name) for name in _AS_THEY_ARE},
         "queued_share": row.queued_share and round(row.queued_share, 2),
         "device_threads": run.environment.devices[row.device].threads,
@@ -101,7 +102,7 @@ def _run(name, number, lines):
 
 def _row(line):
     fields = {name: line[name] or None for name in (*_AS_THEY_ARE, "error")}
-    row = Result(**fields, **dict.fromkeys("mnk", line["size"]))
+    row = Result(**fields, **dict(zip("mnk", cycle(line["size"].split("x")))))
     row.telemetry = Telemetry(
         other_processes=line["other_processes"] or 0,
         throttle_reasons=list(filter(None, line.get("throttle_reasons", "").split("+"))),

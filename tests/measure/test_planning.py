@@ -1,7 +1,7 @@
 import pytest
 from fakes.sweeps import CPU, GPU, machine, run_of
 
-from gemmeter.measure.planning import default_sizes, make_plan
+from gemmeter.measure.planning import default_sizes, make_plan, quick_plan, run_plan
 from gemmeter.measure.repeat import like_plan, require_same_machine
 from gemmeter.measure.request import Request
 from gemmeter.records.environment import Device
@@ -30,6 +30,26 @@ def test_the_default_sweep_fits_the_device():
     assert default_sizes(GPU.model_copy(update={"memory_bytes": 5 << 30}))[-1] == 8192
     assert default_sizes(ORIN_NANO) == [64, 128, 256, 512, 1024, 2048, 4096]
     assert default_sizes(CPU) == [64, 128, 256, 512, 1024, 2048]
+
+
+@pytest.mark.parametrize(("device", "side"), [(GPU, 16384), (ORIN_NANO, 8192)])
+def test_the_default_run_reads_the_memory_as_the_quick_one_does(device, side):
+    first, *sweep = run_plan(Request(), device).cases
+    assert (first.kernel, first.dtype, first.m, first.n) == ("vendor", "fp16", 16, side)
+    assert first == quick_plan(device).cases[0]
+    assert sweep == plan_for(device).cases
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"sizes": 512}, {"dtypes": "fp16"}, {"kernels": "vendor"}, {"layouts": "rc"}, {"batch": 2}],
+)
+def test_a_run_of_chosen_products_has_no_others(options):
+    assert run_plan(Request(**options), GPU) == plan_for(**options)
+
+
+def test_a_cpus_default_run_is_its_sweep():
+    assert run_plan(Request(), CPU) == plan_for(CPU)
 
 
 def test_the_default_sweep_has_no_pair_that_cannot_run():

@@ -90,14 +90,18 @@ def make_plan(request: Request, device: Device) -> Plan:
     )
 
 
+def run_plan(request: Request, device: Device) -> Plan:
+    """Plan `gemmeter run`. Where the user chose no products, one more judges the card's memory."""
+    plan = make_plan(request, device)
+    chosen = request.shapes, request.dtypes, request.kernels, request.layouts, request.fused
+    if not any(chosen) and not request.batch:
+        plan.cases[:0] = _memory_cases(device)
+    return plan
+
+
 def quick_plan(device: Device) -> Plan:
     """Plan the fewest rows that can judge a card: each kind of core, its memory, and one load."""
-    backend, sizes = backend_of(device.id), default_sizes(device)
-    most_flops = backend.rough_flops_per_s(device) * LONGEST_ENERGY_PRODUCT_S
-    size = max((n for n in sizes if 2 * n**3 <= most_flops), default=sizes[0])
-    if device.is_gpu:
-        size = min(max(size, least_filling_side(device)), QUICK_LARGEST_SIZE)
-    dtypes = backend.core_dtypes
+    size, dtypes = _quick_size(device), backend_of(device.id).core_dtypes
     reported = reported_standard(device)
     if reported and reported.tflops.keys() == {"bf16"}:
         dtypes = ("fp32", "bf16")
@@ -106,10 +110,22 @@ def quick_plan(device: Device) -> Plan:
     others = set() if own_standard(device) else reported_sides(device) - {size}
     sides = [*sorted(others), size]
     problems = [Problem(m=n, n=n, k=n, dtype=dtype) for n in sides for dtype in dtypes]
-    if device.is_gpu and dtypes != ("fp32",):
-        problems.insert(0, streaming_product(max(2 * size, QUICK_LARGEST_SIZE)))
-    cases = [case for problem in problems for case in _cases(problem, [VENDOR], device.id)]
+    cases = _memory_cases(device)
+    cases += (case for problem in problems for case in _cases(problem, [VENDOR], device.id))
     return Plan(device=device.id, cases=cases, energy_cases=cases[-1:] * device.is_gpu)
+
+
+def _quick_size(device: Device) -> int:
+    sizes = default_sizes(device)
+    most_flops = backend_of(device.id).rough_flops_per_s(device) * LONGEST_ENERGY_PRODUCT_S
+    size = max((n for n in sizes if 2 * n**3 <= most_flops), default=sizes[0])
+    return min(max(size, least_filling_side(device)), QUICK_LARGEST_SIZE) if device.is_gpu else size
+
+
+def _memory_cases(device: Device) -> list[Case]:
+    """Only tensor cores do this product's arithmetic sooner than its matrix can be read."""
+    problem = streaming_product(max(2 * _quick_size(device), QUICK_LARGEST_SIZE))
+    return _cases(problem, [VENDOR], device.id) if problem.dtype in device.peak_tflops else []
 
 
 def default_sizes(device: Device) -> list[int]:

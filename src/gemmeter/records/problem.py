@@ -64,6 +64,10 @@ class Shape(Record):
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
 
+    @property
+    def is_square(self) -> bool:
+        return self.m == self.n == self.k and self.batch == 1
+
 
 class Fused(Record):
     """What a call computes beyond the product: alpha A B + beta C + bias, or else a reference."""

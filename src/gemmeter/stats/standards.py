@@ -173,6 +173,14 @@ def streaming_product(side: int) -> Problem:
     return Problem(m=_THIN_SIDE, n=side, k=side, dtype="fp16", layout="rc")
 
 
+def swept_rows(rows: list[Result]) -> list[Result]:
+    """Leave out the one row that judges the memory in a sweep, since it has no size to go by."""
+    odd = [row for row in rows if not row.is_square]
+    if len(odd) == 1 and odd[0].kernel == VENDOR and odd[0].problem == streaming_product(odd[0].n):
+        return [row for row in rows if row.is_square]
+    return rows
+
+
 def make_own_standards(healthy: Iterable[Run]) -> dict[str, OwnStandard]:
     """Make the table of our own runs. benchmarks/publish.py writes it to `OWN_TABLE`."""
     standards = {}

@@ -3,7 +3,7 @@
 from functools import partial
 
 from gemmeter.commands.run.options import RunOptions
-from gemmeter.measure.planning import make_plan, quick_plan
+from gemmeter.measure.planning import quick_plan, run_plan
 from gemmeter.measure.repeat import like_plan
 from gemmeter.measure.study import Study
 from gemmeter.parsing.options import takes
@@ -25,7 +25,7 @@ def run(options: RunOptions) -> Run:
 
         return run_against(options)[0]
     repeated = options.like and like_plan(options.like, options)
-    plan_for = quick_plan if options.quick else partial(make_plan, options)
+    plan_for = quick_plan if options.quick else partial(run_plan, options)
     with Study("run", options) as study:
         if options.resume is None:
             device = study.probe(repeated.device if repeated else options.device)

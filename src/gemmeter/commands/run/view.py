@@ -37,6 +37,7 @@ from gemmeter.render.blocks import (
 from gemmeter.render.names import bare_shape, kernel_descriptions, library_name, type_name
 from gemmeter.stats.grouping import grouped, size_of
 from gemmeter.stats.ratios import against_cpu, time_of, unpaired_ratio
+from gemmeter.stats.standards import swept_rows
 
 # A sweep longer than this is shown as one line for each kernel and type.
 LONG_RUN_ROWS = 40
@@ -51,10 +52,11 @@ def view(run: Run, all_rows: bool = False) -> Iterator[Block]:
     yield _method(run)
     yield facts("Kernels", kernel_descriptions(run))
     rows = [row for row in run.results if row.status != "skipped"]
-    sizes = {size_of(row) for row in rows}
+    swept = swept_rows(rows)
+    sizes = {size_of(row) for row in swept}
     if len(rows) > LONG_RUN_ROWS and 2 < len(sizes) <= MOST_SIZE_COLUMNS and not all_rows:
         own = [row for row in run.results if row.device == run.plan.device]
-        yield _overview_table([row for row in own if row.status != "skipped"], run)
+        yield _overview_table([row for row in swept if row.device == run.plan.device], run)
         # The CPU's rows beside a GPU's are left out, unless something went wrong with them.
         told = own + [r for r in rows if r.device != run.plan.device and r.status != "ok"]
         yield from skip_reasons(run.model_copy(update={"results": told}))

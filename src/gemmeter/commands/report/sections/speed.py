@@ -12,6 +12,7 @@ from gemmeter.render.blocks import Figure
 from gemmeter.render.subject import Subject
 from gemmeter.stats.grouping import grouped
 from gemmeter.stats.ratios import rate
+from gemmeter.stats.standards import swept_rows
 
 _FARTHEST_PEAK = 10
 _DASHES = {"rr": [1, 0], "rc": [6, 3], "cr": [2, 2], "cc": [8, 2, 2, 2]}
@@ -27,13 +28,14 @@ def figures(subject: Subject, run: Run) -> Iterator[Figure]:
         {mode: _best(subject, run, group, timed) for mode, group in by_mode.items()},
         "Each kernel and type at the shape where it was fastest.",
     )
-    if len({row.flops for row in timed}) == 1:
+    timed = swept_rows(timed)
+    if len({row.flops for row in timed}) <= 1:
         return
     panels = {}
     for kin in grouped(timed, lambda row: (row.device, rows.operation(row))).values():
         for setting, group in grouped(kin, lambda row: rows.setting(run, row)).items():
             panels[formatting.joined(rows.operation(group[0]), setting)] = (group, kin)
-    caption = "Lines join square products." if any(map(_is_square, timed)) else ""
+    caption = "Lines join square products." if any(row.is_square for row in timed) else ""
     if any(row.time_low_s for row in timed):
         caption += " Whiskers are 95% intervals, often smaller than the points."
     if any(row.peak_share for row in timed):
@@ -67,7 +69,7 @@ def _against_size(
     unit = rows.Unit.fitting(map(rate, kin)).of(kin[0])
     points: list[charts.Point] = [
         rows.speed_bar(row, unit)
-        | {"size": rows.short(_size(row)), "line": row.layout if _is_square(row) else None}
+        | {"size": rows.short(_size(row)), "line": row.layout if row.is_square else None}
         for row in rows.thinned(group)
     ]
     # One wild interval is cut off, or it would flatten every line.
@@ -77,7 +79,7 @@ def _against_size(
     ticks = [2**power for power in range(32) if min(sizes) / 1.2 <= 2**power <= max(sizes) * 1.2]
     x = alt.X(
         "size:Q",
-        title="Size (M = N = K)" if all(map(_is_square, kin)) else "Size (cube root of M·N·K)",
+        title="Size (M = N = K)" if all(r.is_square for r in kin) else "Size (cube root of M·N·K)",
         **charts.logarithmic(sizes, 1.2, format="d", values=ticks if ticks[1:] else alt.Undefined),
     )
     upward = charts.linear(0, 1.1 * top * unit.per_tflops)
@@ -102,7 +104,7 @@ def _against_size(
 
 
 def _by_layout(group: Sequence[Result]) -> alt.StrokeDash:
-    layouts = sorted({row.layout for row in group if _is_square(row)}, reverse=True) or ["rr"]
+    layouts = sorted({row.layout for row in group if row.is_square}, reverse=True) or ["rr"]
     scale = alt.Scale(domain=layouts, range=[_DASHES[name] for name in layouts])
     legend = alt.Legend(title=None, labelExpr="'layout ' + datum.value", symbolSize=300)
     return alt.StrokeDash("line:N", scale=scale, legend=None if layouts == ["rr"] else legend)
@@ -110,7 +112,3 @@ def _by_layout(group: Sequence[Result]) -> alt.StrokeDash:
 
 def _size(row: Result) -> float:
     return float((row.batch * row.m * row.n * row.k) ** (1 / 3))
-
-
-def _is_square(row: Result) -> bool:
-    return row.m == row.n == row.k and row.batch == 1
