@@ -104,7 +104,7 @@ def tune_and_try(path: Path, against_shipped: bool) -> None:
     with TemporaryDirectory() as home, TemporaryDirectory() as empty:
         started_s = time.perf_counter()
         with path.with_suffix(".txt").open("w") as printed:
-            variables = os.environ | {"GEMMETER_HOME": home}
+            variables = os.environ | {"GEMMETER_HOME": home, "TRITON_CACHE_DIR": home}
             subprocess.run(["gemmeter", "tune"], env=variables, stdout=printed, check=True)
         figures = {"device": torch.cuda.get_device_name(DEVICE)}
         figures |= {"tune_s": round(time.perf_counter() - started_s, 1), "shapes": follow(home)}

@@ -8,7 +8,7 @@ from fakes.recorded_runs import load, slowed
 
 from gemmeter import compare
 
-SWEEPS = ["h100-sweeps", "h200-sweeps", "fresh-sweeps"]
+SWEEPS = ["h100-sweeps", "h200-sweeps", "h200-sweeps-2", "h200-sweeps-3"]
 
 
 def later_half(name):
@@ -72,7 +72,7 @@ def test_ten_percent_in_an_unsteady_row_at_the_power_limit_never_passes(name, ke
 
 
 def test_a_long_call_whose_slower_samples_alone_got_much_slower_does_not_pass():
-    base, new = (run.model_copy(deep=True) for run in load("fresh-sweeps")[:2])
+    base, new = (run.model_copy(deep=True) for run in load("h200-sweeps-2")[:2])
     assert compare(base, new).passed
     [row] = (r for r in new.results if (r.kernel, r.dtype, r.m) == ("vendor", "fp32", 16384))
     row.samples_s = [row.time_s, 1.4 * row.time_s]
@@ -81,14 +81,14 @@ def test_a_long_call_whose_slower_samples_alone_got_much_slower_does_not_pass():
 
 
 def test_a_row_of_any_baseline_run_must_be_in_the_new_run():
-    whole, fewer, new = (run.model_copy(deep=True) for run in load("fresh-sweeps")[:3])
+    whole, fewer, new = (run.model_copy(deep=True) for run in load("h200-sweeps-2")[:3])
     for run in (fewer, new):
         del run.results[0], run.plan.cases[0]
     assert compare([whole, fewer], new).rows[0].verdict == "missing"
 
 
 def test_cpu_rows_alone_do_not_pass_a_gpu():
-    base, new = (run.model_copy(deep=True) for run in load("fresh-sweeps")[:2])
+    base, new = (run.model_copy(deep=True) for run in load("h200-sweeps-2")[:2])
     for row in base.results:
         if row.on_gpu:
             row.status, row.time_s = "failed", None

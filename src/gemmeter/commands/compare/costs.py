@@ -94,7 +94,9 @@ def judge(
                 verdict = cost.worse if is_rise else cost.better
             elif shift.value >= least or high <= -least or max(high, -low) > limit:
                 verdict = "unclear"
-            looks_worse = shift.value >= least and (low > 0 or threshold is not None)
+            # A rise that would fail if this were the only row leaves the outcome open.
+            would_fail_alone = shift.low(changes.FALSE_DISCOVERY) > 0
+            looks_worse = shift.value >= least and (would_fail_alone or threshold is not None)
             detectable = max(least, changes.least_significant_rise(shift, len(keys)))
             judged[key] = Change(
                 verdict=verdict,
