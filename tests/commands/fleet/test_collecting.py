@@ -66,6 +66,16 @@ def test_a_gpu_that_was_not_judged_is_shown_among_many_healthy_ones(tmp_path):
     assert (code, bool(re.search("gpu002 GPU 4.*not ranked", printed))) == (3, True)
 
 
+@pytest.mark.parametrize("is_one_name", [True, False])
+def test_devices_with_one_name_are_told_apart_by_their_uuids(tmp_path, is_one_name):
+    runs = healthy_runs(24)[::8]
+    for run in runs if is_one_name else ():
+        run.environment.host = "vm"
+    save(tmp_path, runs)
+    printed = gemmeter("fleet", "rank", tmp_path).out
+    assert {run.environment.device_uuid in printed for run in runs} == {is_one_name}
+
+
 def test_a_typical_speed_names_its_kernel():
     printed = gemmeter("fleet", "rank", Path(__file__).parents[3] / "results/default.json").out
     assert re.search(r"fp32 burst \d+ \(split\)", printed)

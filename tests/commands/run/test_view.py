@@ -40,6 +40,17 @@ def test_the_default_gpu_sweep_fits_a_screen_and_explains_its_kernels(printed):
     assert lines[lines.index("Verdict") + 1].startswith("- Normal: this NVIDIA H200")
 
 
+def test_the_row_that_reads_the_memory_is_judged_and_takes_no_column(printed):
+    run = read_run(RESULTS / "default.json")
+    lines = printed(run)
+    assert len(lines) <= 60
+    assert not any("16x16384" in line for line in lines)
+    assert "reads its memory at" in " ".join(" ".join(lines).split())
+    [thin] = (row for row in run.results if not row.is_square)
+    thin.status, thin.reason = "wrong", "far off"
+    assert "16x16384x16384 rc: far off" in " ".join(printed(run))
+
+
 def test_all_rows_has_every_figure(printed):
     lines = printed(gpu_sweep(), width=110, all_rows=True)
     assert any(line.split()[3:] == EVERY_FIGURE for line in lines)

@@ -56,6 +56,8 @@ def speed_tables(ranking: Ranking, most_healthy: int) -> Iterator[Table]:
         below=[f"Typical {unit}"],
     )
     by_group = grouped(ranking.devices, lambda device: device.group)
+    # Rented machines and containers often have one host name.
+    namesakes = Counter((device.group, device.name) for device in ranking.devices)
     for group in ranking.groups:
         devices = by_group.get(group.name, [])
         shown = [
@@ -69,6 +71,9 @@ def speed_tables(ranking: Ranking, most_healthy: int) -> Iterator[Table]:
             shown,
             {
                 "Device": lambda device: device.name,
+                "UUID": lambda device: (
+                    device.uuid if namesakes[device.group, device.name] > 1 else None
+                ),
                 "Speed": lambda device: cell(device.relative_speed, "{:.1%}".format),
                 "MHz": lambda device: cell(device.clock_mhz, "{:.0f}".format),
                 "°C": lambda device: cell(device.temperature_c, "{:.0f}".format),
