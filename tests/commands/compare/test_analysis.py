@@ -188,6 +188,18 @@ def test_joules_that_were_planned_and_not_read_do_not_pass():
     assert compare(base, new).verdict == "unclear"
 
 
+@pytest.mark.parametrize(("was_planned", "verdict"), [(False, "pass"), (True, "unclear")])
+def test_joules_that_the_baseline_lacks_matter_only_if_it_planned_them(was_planned, verdict):
+    base, new = make_run(energy=True), make_run(energy=True, seed=1)
+    for row in base.results:
+        row.drop_energy("there was no window")
+    if not was_planned:
+        base.plan.energy_cases = []
+    found = compare(base, new)
+    assert found.verdict == verdict
+    assert any(each.startswith("The baseline lacks the joules") for each in found.remarks)
+
+
 def test_a_slowdown_beside_another_program_is_unclear():
     new = make_run(seed=1, slowed=slowing(2))
     for row in new.results:

@@ -64,12 +64,13 @@ def remarks(
         if words:
             names = formatting.listing((row_name(row, new.plan.on_gpu) for row in some), most=3)
             yield f"{words}: {formatting.count(len(some), 'row')} ({names})."
-    had_joules = sum(bool(row.energy_j) for row in baseline[-1].results)
-    if had_joules > (judged := sum(bool(row.energy) for row in rows)):
-        yield (
-            f"The new run lacks the joules and sustained speed of "
-            f"{formatting.count(had_joules - judged, 'row')}, so those were not judged."
-        )
+    judged = sum(bool(row.energy) for row in rows)
+    for side, other in (("new run", baseline[-1]), ("baseline", new)):
+        if (lacking := sum(bool(row.energy_j) for row in other.results) - judged) > 0:
+            yield (
+                f"The {side} lacks the joules and sustained speed of "
+                f"{formatting.count(lacking, 'row')}, so those were not judged."
+            )
     if crowded := sum(bool(Measured(row, new).fewer_threads) for row in new.results):
         yield f"Timed on fewer threads, since the CPU was busy: {formatting.count(crowded, 'row')}."
     if again := [row for row in rows if any(each.measurements > 1 for each in row.changes)]:

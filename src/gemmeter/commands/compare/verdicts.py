@@ -114,7 +114,8 @@ def _unjudged(twins: Twins, changes: Changes, energy_planned: bool) -> Iterator[
             yield f"{field} was not measured: {new.missing.get(field, 'no reason was recorded')}"
     if energy_planned and not changes.energy and any(each.row.energy_j for each in before):
         yield f"energy_j was not measured: {new.missing.get('energy_j', 'no reason was recorded')}"
-    lost = [why for each in before if (why := each.row.missing.get("energy_j"))]
+    planned = (row for row, run in before if row.case in run.plan.energy_cases)
+    lost = [why for row in planned if (why := row.missing.get("energy_j"))]
     if lost and new.energy_j and not changes.energy:
         yield f"energy_j was not measured in the baseline: {lost[-1]}"
     if soaks := [each.run.soak for each in before if each.run.soak]:
