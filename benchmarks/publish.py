@@ -130,7 +130,8 @@ def span(ratios: Collection[float]) -> str:
 
 def own_standards() -> str:
     """Make the table of what healthy cards reach, from every plain run in results/."""
-    stored = (json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json")))
+    paths = sorted([*RESULTS.glob("*.json"), *RESULTS.glob("h100/*.json")])
+    stored = (json.loads(path.read_text()) for path in paths)
     runs = [Run.model_validate(each) for each in stored if "plan" in each and each["kind"] == "run"]
     table = {name: each.model_dump() for name, each in standards.make_own_standards(runs).items()}
     return json.dumps(table, indent=1) + "\n"

@@ -45,12 +45,30 @@ def test_real_cards_are_normal(real):
     assert "memory bandwidth" in found.not_checked
 
 
-def test_a_real_card_is_normal_by_a_table_made_from_another_card(monkeypatch):
-    h200, other = (read_run(RESULTS / f"{name}.json") for name in ("default-h200", "default"))
-    assert h200.environment.device_uuid != other.environment.device_uuid
-    monkeypatch.setattr(standards, "_own_standards", lambda: standards.make_own_standards([h200]))
+@pytest.mark.parametrize("names", [("default-h200", "default"), ("default-h100", "h100/default")])
+def test_a_real_card_is_normal_by_a_table_made_from_another_card(monkeypatch, names):
+    first, other = (read_run(RESULTS / f"{name}.json") for name in names)
+    assert first.environment.device_uuid != other.environment.device_uuid
+    monkeypatch.setattr(standards, "_own_standards", lambda: standards.make_own_standards([first]))
     found = assess(other)
-    assert found and {check.basis for check in found.checks} == {"own"}
+    assert found and {check.basis for check in found.checks if check.regime != "memory"} == {"own"}
+
+
+def test_a_card_counts_once_in_the_table_however_often_it_ran():
+    first, other = (read_run(RESULTS / f"{name}.json") for name in ("default-h100", "h100/default"))
+    make = standards.make_own_standards
+    assert make([first, other, other]) == make([first, other]) != make([other])
+
+
+@pytest.mark.parametrize("name", ["quick", "h100/quick"])
+def test_a_real_card_whose_memory_alone_lost_15_percent_is_slow(name):
+    run = read_run(RESULTS / f"{name}.json")
+    assert assess(run)
+    [thin] = (row for row in run.results if not row.is_square)
+    thin.time_s, thin.tflops = thin.time_s / 0.85, thin.tflops * 0.85
+    thin.bandwidth_gb_s *= 0.85
+    found = assess(run)
+    assert (found.verdict, "memory bandwidth" in found.summary) == ("slow", True)
 
 
 def test_a_run_of_fp32_alone_says_that_the_tensor_cores_were_not_checked(real):

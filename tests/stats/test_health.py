@@ -15,7 +15,8 @@ def real():
 
 
 @pytest.mark.parametrize(
-    "name", ["default", "default-h100", "default-h200", "quick", "soak", "cpu/default"]
+    "name",
+    ["default", "default-h100", "default-h200", "h100/default", "quick", "soak", "cpu/default"],
 )
 def test_real_healthy_devices_have_no_symptom_though_they_report_the_power_cap(name):
     assert find_symptoms(read_run(RESULTS / f"{name}.json")) == []

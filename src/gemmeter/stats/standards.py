@@ -185,10 +185,20 @@ def make_own_standards(healthy: Iterable[Run]) -> dict[str, OwnStandard]:
     """Make the table of our own runs. benchmarks/publish.py writes it to `OWN_TABLE`."""
     standards = {}
     for name, runs in sorted(grouped(healthy, lambda run: run.environment.device_name).items()):
-        speeds = grouped((s for run in runs for s in telling_speeds(run)), lambda s: s.name)
+        # Cards differ more than runs do, so a card that ran twice still counts once.
+        cards = grouped(runs, lambda run: run.environment.device_uuid).values()
+        speeds = _medians(each for card in cards for each in _speeds_of_a_card(card).items())
         limit_w = runs[0].environment.devices[runs[0].plan.device].power_limit_w
         if speeds and limit_w:
-            medians = {key: median(s.tflops for s in speeds[key]) for key in sorted(speeds)}
-            rounded = {key: float(f"{tflops:.3g}") for key, tflops in medians.items()}
+            rounded = {key: float(f"{speeds[key]:.3g}") for key in sorted(speeds)}
             standards[name] = OwnStandard(power_limit_w=limit_w, tflops=rounded)
     return standards
+
+
+def _speeds_of_a_card(runs: Iterable[Run]) -> dict[str, float]:
+    return _medians((speed.name, speed.tflops) for run in runs for speed in telling_speeds(run))
+
+
+def _medians(figures: Iterable[tuple[str, float]]) -> dict[str, float]:
+    by_name = grouped(figures, lambda figure: figure[0])
+    return {name: median(value for _, value in same) for name, same in by_name.items()}

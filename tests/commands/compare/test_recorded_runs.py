@@ -27,6 +27,12 @@ def test_unchanged_sweeps_pass(name):
 
 
 @pytest.mark.slow
+def test_sweeps_that_the_rule_was_not_set_on_raise_no_false_alarm():
+    pairs = permutations(load("fresh-sweeps"), 2)
+    assert "regression" not in {compare(*pair).verdict for pair in pairs}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SWEEPS)
 def test_five_percent_in_any_row_up_to_8192_fails(name):
     caught = []
