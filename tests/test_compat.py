@@ -1,6 +1,7 @@
 """Each private name still does what gemmeter needs of it, and no other module uses one."""
 
 import ast
+import gc
 import re
 import sys
 import threading
@@ -351,6 +352,34 @@ def test_triton_names_the_types_of_arguments():
     pytest.importorskip("triton")
     arguments = (torch.empty(1, dtype=torch.float16), 7, 2**40)
     assert list(map(compat.triton_type_of, arguments)) == ["*fp16", "i32", "i64"]
+
+
+def test_a_thread_may_hash_a_kernel_while_the_collector_interrupts_anothers_parse():
+    triton = pytest.importorskip("triton")
+
+    def kernel(x):
+        return (x + 1) * (x + 2) * (x + 3) * (x + 4)
+
+    compat.make_triton_parse_in_turns()
+    first, second = triton.jit(kernel), triton.jit(kernel)
+    other, calls = threading.Thread(target=hash, args=(second,)), []
+
+    def interrupt(*_):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            calls.append(None)
+            if len(calls) == 10:
+                other.start()
+                other.join(0.2)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(interrupt)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        key = hash(first)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(interrupt)
+    assert key == hash(second)
 
 
 def test_triton_names_its_ptxas():

@@ -10,9 +10,9 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from inspect import signature
 from traceback import walk_stack
 from types import SimpleNamespace
@@ -287,8 +287,7 @@ def compile_triton(
     target = GPUTarget("cuda", sm, 32)
     compiler.print, token = _print_for_others, _is_compiling_ours.set(True)
     try:
-        with _COMPILING:
-            return triton.compile(source(kernel, types, constants, hints), target, options)
+        return triton.compile(source(kernel, types, constants, hints), target, options)
     finally:
         _is_compiling_ours.reset(token)
 
@@ -302,13 +301,24 @@ def _print_for_others(*values: Any, **options: Any) -> None:
         print(*values, **options)
 
 
-# These Pythons can fail when two threads parse source at once, as Triton's front end does.
-_PARSER_IS_UNSAFE = (3, 11) <= sys.version_info < (3, 11, 8) or (3, 12) <= sys.version_info < (
-    3,
-    12,
-    2,
-)
-_COMPILING = threading.Lock() if _PARSER_IS_UNSAFE else nullcontext()
+@cache
+def make_triton_parse_in_turns() -> None:
+    """Guard the Pythons that fail if two threads parse at once, as Triton's hash and compile do."""
+    if not any((3, minor) <= sys.version_info < (3, minor, fix) for minor, fix in _PARSER_FIXED_IN):
+        return
+    from triton.runtime import JITFunction
+
+    owner: Any = next(each for each in JITFunction.__mro__ if "parse" in vars(each))
+    parse, lock = owner.parse, threading.RLock()
+
+    def parse_in_turn(function: Any) -> Any:
+        with lock:
+            return parse(function)
+
+    owner.parse = parse_in_turn
+
+
+_PARSER_FIXED_IN = (11, 8), (12, 2)
 
 
 @contextmanager
@@ -379,6 +389,7 @@ def triton_launches_become(
 
         on_launch((kernel.cache_key, *key), build)
 
+    make_triton_parse_in_turns()
     original, JITFunction.run = JITFunction.run, run
     try:
         yield

@@ -58,6 +58,7 @@ class CompileKey:
     options: tuple[tuple[str, int | None], ...]
 
     def __post_init__(self) -> None:
+        compat.make_triton_parse_in_turns()
         # A new profile chooses other tiles, and changes no kernel.
         object.__setattr__(self, "gpu", self.gpu._replace(profile=None))
 
