@@ -12,6 +12,7 @@ from gemmeter.records.fleet import FleetMember
 from gemmeter.records.plan import Case, Plan
 from gemmeter.records.result import Result
 from gemmeter.records.run import Run
+from gemmeter.stats import standards
 
 START = datetime(2026, 1, 1, tzinfo=timezone.utc)
 TFLOPS = {"fp32": 52.5, "fp16": 770.0}
@@ -137,6 +138,12 @@ def save(folder, runs):
     for path, run in zip(paths, runs, strict=True):
         path.write_text(run.model_dump_json())
     return paths
+
+
+def take_as_standard(monkeypatch, run):
+    """Have this run stand for its model, wherever other cards have moved the shipped table."""
+    table = standards.make_own_standards([run])
+    monkeypatch.setattr(standards, "_own_standards", lambda: table)
 
 
 def like_real(real, number, speed=1.0, *, noise=None, **sickness):

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from fakes.fleet import ail, like_real
+from fakes.fleet import ail, like_real, take_as_standard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,7 +49,7 @@ def test_real_cards_are_normal(real):
 def test_a_real_card_is_normal_by_a_table_made_from_another_card(monkeypatch, names):
     first, other = (read_run(RESULTS / f"{name}.json") for name in names)
     assert first.environment.device_uuid != other.environment.device_uuid
-    monkeypatch.setattr(standards, "_own_standards", lambda: standards.make_own_standards([first]))
+    take_as_standard(monkeypatch, first)
     found = assess(other)
     assert found and {check.basis for check in found.checks if check.regime != "memory"} == {"own"}
 

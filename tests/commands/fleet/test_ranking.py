@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fakes.cli import gemmeter as cli
-from fakes.fleet import ail, gpu_run, healthy_runs, like_real, save
+from fakes.fleet import ail, gpu_run, healthy_runs, like_real, save, take_as_standard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -328,7 +328,10 @@ def test_a_device_with_no_like_and_no_standard_is_not_called_fine():
     ("speed", "verdict", "status"),
     [(1, "ok", Exit.FINE), (0.915, "unranked", Exit.CANNOT_TELL), (0.85, "slow", Exit.BAD_VERDICT)],
 )
-def test_a_fleet_of_equals_is_held_to_what_its_model_reaches(real, size, speed, verdict, status):
+def test_a_fleet_of_equals_is_held_to_what_its_model_reaches(
+    monkeypatch, real, size, speed, verdict, status
+):
+    take_as_standard(monkeypatch, real)
     ranking = rank([like_real(real, number, speed) for number in range(size)])
     assert {device.verdict for device in ranking.devices} == {verdict}
     assert ranking.exit_status == status
@@ -337,7 +340,8 @@ def test_a_fleet_of_equals_is_held_to_what_its_model_reaches(real, size, speed, 
         assert "against a healthy card" in findings.trouble(device)
 
 
-def test_chance_names_no_device_of_a_fleet_that_is_only_a_little_low(real):
+def test_chance_names_no_device_of_a_fleet_that_is_only_a_little_low(monkeypatch, real):
+    take_as_standard(monkeypatch, real)
     speeds = [0.89, 0.91, 0.915, 0.915, 0.92]
     ranking = rank([like_real(real, number, speed) for number, speed in enumerate(speeds)])
     assert (ranking.outliers, ranking.exit_status) == ([], Exit.CANNOT_TELL)

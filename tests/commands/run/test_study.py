@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from fakes.cli import gemmeter as command_line
-from fakes.fleet import like_real
+from fakes.fleet import like_real, take_as_standard
 from fakes.worker import InlineWorker
 
 import gemmeter
@@ -189,8 +189,9 @@ def test_quick_cannot_tell_on_a_cpu(monkeypatch):
 
 
 @pytest.mark.parametrize(("speed", "status"), [(1, 0), (0.915, 3), (0.85, 1)])
-def test_only_quick_exits_by_the_verdict(speed, status):
+def test_only_quick_exits_by_the_verdict(monkeypatch, speed, status):
     real = store.open_run(Path(__file__).parents[3] / "results" / "default-h100.json")
+    take_as_standard(monkeypatch, real)
     Path("run.json").write_text(like_real(real, 0, speed).model_dump_json())
     assert command_line("--resume", "run.json").code == 0
     assert command_line("--resume", "run.json", "--quick").code == status
