@@ -51,7 +51,9 @@ def test_a_real_card_is_normal_by_a_table_made_from_another_card(monkeypatch, na
     assert first.environment.device_uuid != other.environment.device_uuid
     take_as_standard(monkeypatch, first)
     found = assess(other)
-    assert found and {check.basis for check in found.checks if check.regime != "memory"} == {"own"}
+    # The first card's run has no row for memory, which is thus held to its peak.
+    bases = {(check.regime, check.basis) for check in found.checks}
+    assert found and bases == {("burst", "own"), ("sustained", "own"), ("memory", "peak")}
 
 
 def test_a_card_counts_once_in_the_table_however_often_it_ran():
@@ -65,8 +67,7 @@ def test_a_real_card_whose_memory_alone_lost_15_percent_is_slow(name):
     run = read_run(RESULTS / f"{name}.json")
     assert assess(run)
     [thin] = (row for row in run.results if not row.is_square)
-    thin.time_s, thin.tflops = thin.time_s / 0.85, thin.tflops * 0.85
-    thin.bandwidth_gb_s *= 0.85
+    ail(thin, 0.85)
     found = assess(run)
     assert (found.verdict, "memory bandwidth" in found.summary) == ("slow", True)
 

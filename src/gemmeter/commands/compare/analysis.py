@@ -16,7 +16,6 @@ from gemmeter.records.errors import InputError
 from gemmeter.records.gather import RunRefs, gather
 from gemmeter.records.run import Run
 from gemmeter.records.store import history, open_run
-from gemmeter.stats.grouping import measurement_of
 
 _GATES: tuple[Gate, ...] = ("regression", "unclear", "pass")
 _QUIET = ("unclear", "new", "same", "unmeasured")
@@ -95,7 +94,6 @@ def _rows(twins: list[Twins], new: Run, threshold: float | None) -> list[Compare
             (costs.ENERGY, partial(costs.sustained_evidence, costs.joules)),
         )
     )
-    metered = {(case.kernel, measurement_of(case)) for case in new.plan.energy_cases}
     rows = [
         rule(
             each,
@@ -103,7 +101,6 @@ def _rows(twins: list[Twins], new: Run, threshold: float | None) -> list[Compare
                 speeds.get(at), sustained.get(at), energies.get(at), costs.judge_accuracy(each)
             ),
             new.plan,
-            energy_planned=(each.case.kernel, measurement_of(each.case)) in metered,
         )
         for at, each in enumerate(twins)
     ]

@@ -28,6 +28,10 @@ class Measured(NamedTuple):
     run: Run
 
     @property
+    def is_energy_planned(self) -> bool:
+        return self.row.case in self.run.plan.energy_cases
+
+    @property
     def threads(self) -> int:
         return self.row.threads or self.most_threads
 

@@ -24,11 +24,11 @@ class Changes(NamedTuple):
     accuracy: Change | None = None
 
 
-def rule(twins: Twins, changes: Changes, plan: Plan, energy_planned: bool) -> ComparedRow:
+def rule(twins: Twins, changes: Changes, plan: Plan) -> ComparedRow:
     new = twins.outcome
     if twins.right_before and new and new.status == "ok":
         doubts = list(_withdraw_doubtful(twins, changes))
-        unjudged = list(_unjudged(twins, changes, energy_planned))
+        unjudged = list(_unjudged(twins, changes))
         verdict, gate = by_changes(changes, bool(unjudged))
         reason = "; ".join(dict.fromkeys([*doubts, *unjudged])) or None
     else:
@@ -106,18 +106,19 @@ def _withdraw_doubtful(twins: Twins, changes: Changes) -> Iterator[str]:
             yield doubt
 
 
-def _unjudged(twins: Twins, changes: Changes, energy_planned: bool) -> Iterator[str]:
+def _unjudged(twins: Twins, changes: Changes) -> Iterator[str]:
     """Name each figure that one side has, or was stopped before, and that could not be judged."""
     before, new = twins.right_before, twins.right_now[0].row
     for field, change in (("time_s", changes.speed), ("error", changes.accuracy)):
         if not change and any(getattr(each.row, field) is not None for each in before):
             yield f"{field} was not measured: {new.missing.get(field, 'no reason was recorded')}"
-    if energy_planned and not changes.energy and any(each.row.energy_j for each in before):
+    had_joules = any(each.row.energy_j for each in before)
+    if had_joules and not changes.energy and twins.right_now[0].is_energy_planned:
         yield f"energy_j was not measured: {new.missing.get('energy_j', 'no reason was recorded')}"
-    planned = (row for row, run in before if row.case in run.plan.energy_cases)
-    lost = [why for row in planned if (why := row.missing.get("energy_j"))]
-    if lost and new.energy_j and not changes.energy:
-        yield f"energy_j was not measured in the baseline: {lost[-1]}"
+    if new.energy_j and not changes.energy:
+        planned = (each.row for each in before if each.is_energy_planned)
+        if lost := [why for row in planned if (why := row.missing.get("energy_j"))]:
+            yield f"energy_j was not measured in the baseline: {lost[-1]}"
     if soaks := [each.run.soak for each in before if each.run.soak]:
         if not changes.sustained:
             yield "only a soak that ran to its end, on both sides, has a rate to judge"
