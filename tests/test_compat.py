@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -380,6 +381,18 @@ def test_a_thread_may_hash_a_kernel_while_the_collector_interrupts_anothers_pars
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(interrupt)
     assert key == hash(second)
+
+
+def test_our_kernels_and_users_kernels_are_parsed_in_turns(monkeypatch):
+    pytest.importorskip("triton")
+    from gemmeter.kernels.gpu.compiling import CompileKey
+
+    calls = []
+    monkeypatch.setattr(compat, "make_triton_parse_in_turns", lambda: calls.append(None))
+    CompileKey(None, Mock(), (), (), (), ())
+    assert len(calls) == 1
+    with compat.triton_launches_become(print):
+        assert len(calls) == 2
 
 
 def test_triton_names_its_ptxas():

@@ -1,7 +1,8 @@
 """Real runs, reduced to the figures that the gate reads. They are in results/gate.
 
 Each file holds one machine's runs of one plan. Of a row's samples it keeps the median and the ends
-of its interval. docs/results.md says which of them the rule was set on.
+of its interval, or all of them if they are few. docs/results.md says which runs the rule was
+set on.
 """
 
 import csv
@@ -9,6 +10,7 @@ from datetime import datetime, timedelta, timezone
 from functools import cache
 from itertools import cycle
 from pathlib import Path
+from statistics import median
 
 from gemmeter.records.base import Estimate
 from gemmeter.records.energy import Energy, Telemetry
@@ -21,6 +23,7 @@ from gemmeter.stats.intervals import median_estimate
 
 FOLDER = Path(__file__).parents[2] / "results" / "gate"
 _AS_THEY_ARE = ("device", "kernel", "dtype", "layout", "status", "timer", "threads", "queued_share")
+_MOST_KEPT = 7
 _START = datetime(2027, 1, 1, tzinfo=timezone.utc)
 
 
@@ -55,9 +58,8 @@ def slowed(run, row, factor):
 
 def _line(number, run, row):
     samples_s, energy = row.samples_s, row.energy
-    time_s = median_estimate(samples_s) if samples_s else None
-    if time_s:
-        time_s.low, time_s.high = max(time_s.low, min(samples_s)), min(time_s.high, max(samples_s))
+    if len(samples_s) > _MOST_KEPT:
+        samples_s = [end for _, end in median_estimate(samples_s)]
     return {
         "run": number,
         "label": "slowed" if run.label == "slowed" else "",
@@ -68,18 +70,18 @@ def _line(number, run, row):
         "other_processes": (row.telemetry and row.telemetry.other_processes) or None,
         "throttle_reasons": "+".join((row.telemetry and row.telemetry.throttle_reasons) or ()),
         "error": None if row.error is None else f"{row.error:.1e}",
-        "time_us": _text(time_s, 1e6),
+        "time_us": " ".join(f"{1e6 * each:.5g}" for each in samples_s),
         "energy_j": _text(energy and energy.energy_j),
         "sustained_tflops": _text(energy and energy.sustained_tflops),
     }
 
 
-def _text(estimate, scale=1):
-    return estimate and " ".join(f"{scale * end:.5g}" for _, end in estimate)
+def _text(estimate):
+    return estimate and " ".join(f"{end:.5g}" for _, end in estimate)
 
 
-def _estimate(text, scale=1):
-    value, low, high = (scale * float(word) for word in text.split())
+def _estimate(text):
+    value, low, high = map(float, text.split())
     return Estimate(value=value, low=low, high=high)
 
 
@@ -108,8 +110,9 @@ def _row(line):
         throttle_reasons=list(filter(None, line.get("throttle_reasons", "").split("+"))),
     )
     if line["time_us"]:
-        row.samples_s = [end for _, end in _estimate(line["time_us"], 1e-6)]
-        row.time_s, row.time_low_s, row.time_high_s = row.samples_s
+        samples_s = row.samples_s = [1e-6 * float(word) for word in line["time_us"].split()]
+        row.time_s = median(samples_s)
+        row.time_low_s, row.time_high_s = min(samples_s), max(samples_s)
         if row.timer == "single launch":
             row.samples_s = [row.time_s]
     if line["energy_j"]:

@@ -1,4 +1,5 @@
 import random
+from itertools import cycle
 from statistics import median
 
 import pytest
@@ -98,6 +99,24 @@ def test_a_slow_rival_gets_three_samples_and_does_not_cut_the_others_short():
     (fast, slow), clock = timed(lambda _: 1e-3, lambda _: 0.3, least_warmup_s=0)
     assert (len(fast.samples_s), len(slow.samples_s)) == (12, 3)
     assert clock.now_s() < 1
+
+
+def scattered(call_s):
+    shares = cycle([1.1, 0.97, 1, 1.01, 1])
+    return lambda _: call_s * next(shares)
+
+
+@pytest.mark.parametrize(
+    ("call_s", "overtime_s", "samples"), [(0.1, 1.4, 7), (0.3, 1.4, 5), (2, 1.4, 3), (0.1, 0, 3)]
+)
+def test_a_long_call_that_scatters_gets_overtime_with_its_rivals(call_s, overtime_s, samples):
+    timings, _ = timed(scattered(call_s), lambda _: call_s, overtime_s=overtime_s)
+    assert [len(each.samples_s) for each in timings] == [samples, samples]
+
+
+def test_a_steady_long_call_gets_no_overtime_for_a_short_rival_that_scatters():
+    (short, long), _ = timed(scattered(1e-3), lambda _: 0.1, overtime_s=1.4)
+    assert (len(short.samples_s) > 12, len(long.samples_s)) == (True, 3)
 
 
 def test_a_burst_leaves_the_device_idle_for_most_of_the_time():

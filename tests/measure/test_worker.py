@@ -124,3 +124,17 @@ def test_a_stuck_worker_dies_with_its_killed_parent(tmp_path):
     except psutil.NoSuchProcess:
         pass
     assert imported_torch == "False"
+
+
+def test_only_what_the_first_task_loads_is_hidden_from_the_garbage_collector():
+    def leave_a_cycle():
+        import gc
+
+        cycle = [b"a tensor"]
+        cycle.append(cycle)
+        return gc.isenabled(), gc.get_freeze_count()
+
+    with Worker() as worker:
+        first, second = worker.call(leave_a_cycle), worker.call(leave_a_cycle)
+    assert (first[0], second[0]) == (True, True)
+    assert first[1] >= second[1] > 10_000

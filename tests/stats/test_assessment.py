@@ -457,6 +457,11 @@ def test_the_quick_plan_has_rows_that_can_judge_the_card(
     }
     checks = assess(run).checks
     assert any(check.regime == "memory" for check in checks)
+    if standards.own_standard(device):
+        assert [(check.dtype, check.basis) for check in checks if check.regime == "burst"] == [
+            ("fp32", "own"),
+            ("fp16", "own"),
+        ]
     assert any(check.basis != "peak" and check.dtype in ("fp16", "bf16") for check in checks)
 
 

@@ -53,3 +53,8 @@ def test_rows_that_scatter_both_ways_are_noise_and_one_way_are_changes():
     both_ways = [Series(exact(0), exact(size * (-1) ** at)) for at, size in enumerate(sizes)]
     assert all(changes.significant_rises(estimate_shifts(one_way, changes.GPU_SPREAD)))
     assert not any(changes.significant_rises(estimate_shifts(both_ways, changes.GPU_SPREAD)))
+
+
+def test_students_t_matches_the_published_table():
+    assert changes.student_t(0.025, 2) == pytest.approx(4.303, abs=1e-3)
+    assert changes.student_t(0.0005, 10) == pytest.approx(4.587, abs=1e-3)

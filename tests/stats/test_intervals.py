@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from gemmeter.stats.intervals import drift, median_estimate, paired_speedup, student_t
+from gemmeter.stats.intervals import drift, median_estimate, paired_speedup
 
 times = st.lists(st.floats(1e-9, 1e3), min_size=1, max_size=60)
 
@@ -33,6 +34,16 @@ def test_drift_is_told_from_noise():
     assert drift((noise * np.linspace(1, 1.15, 30)).tolist()) == pytest.approx(0.1, abs=0.02)
 
 
-def test_students_t_matches_the_published_table():
-    assert student_t(0.025, [1, 2, 4]) == pytest.approx([12.706, 4.303, 2.776], abs=1e-3)
-    assert student_t(0.0005, 10) == pytest.approx(4.587, abs=1e-3)
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_a_few_values_get_students_interval(count):
+    logs = np.linspace(0, 0.1, count)
+    ends = stats.t.interval(0.95, count - 1, logs.mean(), stats.sem(logs))
+    found = median_estimate(np.exp(logs).tolist())
+    widest = min(ends[0], logs[0]), max(ends[1], logs[-1])
+    assert (found.low, found.high) == pytest.approx(np.exp(widest))
+
+
+def test_more_values_get_the_ranks_of_the_binomial_distribution():
+    for count in (*range(6, 400), 1074, 1076, 5000, 100_001):
+        found = median_estimate(range(1, count + 1))
+        assert found.low == stats.binom.ppf(0.025, count, 0.5) == count + 1 - found.high

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from gemmeter.devices.backend import backend_of
 from gemmeter.kernels.registry import absence, ladder_of
@@ -107,9 +108,11 @@ def quick_plan(device: Device) -> Plan:
         dtypes = ("fp32", "bf16")
     # A GTX 16 card has no tensor cores, so its rows in fp16 would say nothing of it.
     dtypes = tuple(dtype for dtype in dtypes if dtype in device.peak_tflops) or dtypes
-    others = set() if own_standard(device) else reported_sides(device) - {size}
-    sides = [*sorted(others), size]
-    problems = [Problem(m=n, n=n, k=n, dtype=dtype) for n in sides for dtype in dtypes]
+    if own_standard(device):  # It has a figure for each size, and only the load needs a large one.
+        rows = [*product([least_filling_side(device)], dtypes[:-1]), (size, dtypes[-1])]
+    else:
+        rows = list(product([*sorted(reported_sides(device) - {size}), size], dtypes))
+    problems = [Problem(m=n, n=n, k=n, dtype=dtype) for n, dtype in rows]
     cases = _memory_cases(device)
     cases += (case for problem in problems for case in _cases(problem, [VENDOR], device.id))
     return Plan(device=device.id, cases=cases, energy_cases=cases[-1:] * device.is_gpu)

@@ -30,7 +30,7 @@ from gemmeter.measure.user_formula import formula_for
 from gemmeter.measure.verify import Accuracy
 from gemmeter.measure.worker import mark
 from gemmeter.records.environment import Device
-from gemmeter.records.plan import BASELINES, NAIVE, VENDOR, Case
+from gemmeter.records.plan import BASELINES, NAIVE, VENDOR, Case, is_user_kernel
 from gemmeter.records.result import CROWDED_OUT, PYTORCH_ALONE, Result
 from gemmeter.stats.intervals import paired_speedup
 from gemmeter.stats.peaks import rate_row
@@ -104,6 +104,8 @@ class Session:
     def policy(self, job: Job, kernels: set[str]) -> Policy:
         """Decide how to sample these kernels. A kernel has one full warm-up in a run."""
         policy, cap_s = policy_for(job.device), job.plan.time_cap_s
+        if policy.rest_ratio:  # With no governor, our kernels wait only for the clock they share.
+            kernels = {name if is_user_kernel(name) else VENDOR for name in kernels}
         if kernels <= self._warmed:
             policy = replace(policy, least_warmup_s=0)
         self._warmed |= kernels

@@ -15,6 +15,7 @@ from gemmeter.stats.intervals import drift, half_width, median_estimate, paired_
 _FEWEST_SAMPLES, _FEWEST_TO_END_EARLY, _MOST_SAMPLES = 3, 12, 200
 _FEWEST_WARMING = 4
 """Fewer short samples cannot show that the time is steady."""
+_ENOUGH_IF_SCATTERED, _SCATTERED_SHARE = 7, 0.02
 _LONGEST_REST_S = 0.04
 _SELF_WARMING_S = 0.05
 """A call this long has warmed the device by the time that it has been checked."""
@@ -45,10 +46,15 @@ class Policy:
     """An interval is tight when it reaches no further than this share of the median."""
     rest_ratio: float = 0.0
     """The time between two batches, over a batch's own. It keeps a burst under the power limit."""
+    overtime_s: float = 0.0
+    """All timers share this time past the cap, if the few samples of a long call disagree."""
 
 
 def policy_for(device: Device) -> Policy:
-    return Policy(cap_s=0.4) if backend_of(device.id).has_governor() else Policy(rest_ratio=2)
+    if backend_of(device.id).has_governor():
+        return Policy(cap_s=0.4)
+    # No rest keeps a long call under the power limit, which slows some samples more than others.
+    return Policy(rest_ratio=2, overtime_s=1.4)
 
 
 @dataclass
@@ -103,11 +109,19 @@ def take_turns(
             rounds.spent_s[i] < policy.cap_s and count < _MOST_SAMPLES
         )
 
+    def earns_overtime(i: int) -> bool:
+        count = len(rounds.samples_s[i])
+        overtime_s = (count + 1 - _FEWEST_SAMPLES) * sum(rounds.spent_s) / count
+        may_go_on = count < _ENOUGH_IF_SCATTERED and overtime_s <= policy.overtime_s
+        return may_go_on and half_width(median_estimate(rounds.samples_s[i])) > _SCATTERED_SHARE
+
     rounds.forget()
     active = everyone
     while any(len(rounds.samples_s[i]) < _FEWEST_TO_END_EARLY or not is_tight(i) for i in active):
         rounds.sample(active)
-        active = [i for i in active if has_time(i)]
+        # The rivals stay on too, since their heat is part of what the scattered samples show.
+        if not any(earns_overtime(i) for i in active if not has_time(i)):
+            active = [i for i in active if has_time(i)]
 
     return [
         Timing(

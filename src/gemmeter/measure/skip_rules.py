@@ -15,13 +15,14 @@ from gemmeter.measure.user_formula import formula_for
 from gemmeter.measure.verify import LEAST_MEMORY_BYTES
 from gemmeter.measure.worker import mark
 from gemmeter.records.errors import InputError
-from gemmeter.records.plan import VENDOR, Case
+from gemmeter.records.plan import NAIVE, VENDOR, Case
 from gemmeter.records.problem import Problem
 from gemmeter.records.result import Result
 
 _VENDOR_PATIENCE = 10
 """A row of the vendor's on the device under test is the one that a user least wants skipped."""
-_CPU_BASELINE_PATIENCE = 0.2
+_CPU_BASELINE_PATIENCE, _NAIVE_CPU_BASELINE_PATIENCE = 0.2, 0.1
+"""Once its operands leave the cache, the naive loop takes several times its predicted time."""
 
 
 def admit(job: Job, estimator: TimeEstimator) -> tuple[dict[Case, Kernel], list[Result]]:
@@ -79,7 +80,7 @@ def _skip_reason(
         return shortage
     limit_s = job.plan.call_limit_s
     if job.is_cpu_baseline:
-        limit_s *= _CPU_BASELINE_PATIENCE
+        limit_s *= _NAIVE_CPU_BASELINE_PATIENCE if name == NAIVE else _CPU_BASELINE_PATIENCE
     elif name == VENDOR:
         limit_s *= _VENDOR_PATIENCE
     if overrun_s := estimator.overrun_s(name, job.problem, limit_s, partial(_probe, kernel, job)):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-import scipy.special  # noqa: F401  Loading it for the first interval would stall the sampling.
 import torch
 
 from gemmeter import compat

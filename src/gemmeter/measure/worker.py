@@ -6,6 +6,7 @@ that cloudpickle can carry. The child is a fresh interpreter, so the user's scri
 
 import contextlib
 import fcntl
+import gc
 import inspect
 import logging
 import mmap
@@ -256,11 +257,14 @@ def _serve(connection_fd: int, marks_fd: int, lifeline_fd: int) -> None:
     def send(kind: str, value: object = None) -> None:
         connection.send_bytes(cloudpickle.dumps((kind, value)))
 
+    loading: contextlib.AbstractContextManager[None] = _never_collected()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while job := connection.recv_bytes():
             try:
-                task, arguments = pickle.loads(job)
-                task = pkgutil.resolve_name(task) if isinstance(task, str) else task
+                with loading:
+                    task, arguments = pickle.loads(job)
+                    task = pkgutil.resolve_name(task) if isinstance(task, str) else task
+                loading = contextlib.nullcontext()
                 mark()
                 outcome = task(*arguments)
                 for value in outcome if inspect.isgenerator(outcome) else [outcome]:
@@ -272,6 +276,18 @@ def _serve(connection_fd: int, marks_fd: int, lifeline_fd: int) -> None:
             except BaseException as error:  # noqa: BLE001 - a kernel may raise anything.
                 types, stack = class_names(error), traceback.format_exc()
                 send("failed", WorkerError("raised", describe(error), types, stack))
+
+
+@contextlib.contextmanager
+def _never_collected() -> Iterator[None]:
+    """Hide all objects so far from the garbage collector. The first task loads PyTorch this way.
+
+    Scanning its modules slows their import by a fifth, and later stalls the sampling.
+    """
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def tie_to_lifeline(group: int, lifeline_fd: int) -> None:

@@ -15,10 +15,10 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, stdtr
+from scipy.special import chdtri, stdtr, stdtrit
 
 from gemmeter.records.base import Estimate
-from gemmeter.stats.intervals import median_estimate, student_t
+from gemmeter.stats.intervals import median_estimate
 
 # These are standard deviations between unchanged runs, which benchmarks/gate.py measures.
 GPU_SPREAD = 0.0025
@@ -83,10 +83,10 @@ class Shift(NamedTuple):
     freedom: float
 
     def low(self, chance: float = 0.025) -> float:
-        return self.value - _t(chance, self.freedom) * self.down
+        return self.value - student_t(chance, self.freedom) * self.down
 
     def high(self, chance: float = 0.025) -> float:
-        return self.value + _t(chance, self.freedom) * self.up
+        return self.value + student_t(chance, self.freedom) * self.up
 
     def __neg__(self) -> "Shift":
         return Shift(-self.value, self.up, self.down, self.freedom)
@@ -195,5 +195,6 @@ def _freedom(row: Series) -> int:
 
 
 @cache
-def _t(chance: float, freedom: float) -> float:
-    return float(student_t(chance, freedom))
+def student_t(chance: float, freedom: float) -> float:
+    """Find the value that Student's t exceeds with this chance."""
+    return float(-stdtrit(freedom, chance))

@@ -6,28 +6,22 @@ from functools import cache
 from statistics import fmean, median, stdev
 
 import numpy as np
-import scipy  # It loads `special` on first use, which spares a command's start a third of a second.
-from numpy.typing import ArrayLike, NDArray
 
 from gemmeter.records.base import Estimate
 
-# With fewer values no pair of ranks covers 95%, so Student's t stands in.
-_FEWEST_FOR_RANKS = 6
-
-
-def student_t(chance: float, freedom: ArrayLike) -> NDArray[np.float64]:
-    """Find the value that Student's t exceeds with this chance, for each number of degrees."""
-    return np.asarray(-scipy.special.stdtrit(freedom, chance))
+# No pair of ranks covers 95% with so few values, so Student's t stands in. These are not from
+# SciPy, whose import would add half a second to the start of every worker.
+_STUDENT_T_BY_COUNT = {2: 12.706205, 3: 4.302653, 4: 3.182446, 5: 2.776445}
 
 
 def median_estimate(values: Sequence[float]) -> Estimate:
     """Estimate the median of positive values. The interval of a single value is that value."""
     ordered, middle = sorted(values), median(values)
-    if not 1 < len(values) < _FEWEST_FOR_RANKS:
+    if len(values) not in _STUDENT_T_BY_COUNT:
         rank = _outer_rank(len(values))
         return Estimate(value=middle, low=ordered[rank], high=ordered[-1 - rank])
     logs = [math.log(value) for value in values]
-    reach = float(student_t(0.025, len(logs) - 1)) * stdev(logs) / math.sqrt(len(logs))
+    reach = _STUDENT_T_BY_COUNT[len(logs)] * stdev(logs) / math.sqrt(len(logs))
     low, high = math.exp(fmean(logs) - reach), math.exp(fmean(logs) + reach)
     return Estimate(value=middle, low=min(low, ordered[0]), high=max(high, ordered[-1]))
 
@@ -35,7 +29,10 @@ def median_estimate(values: Sequence[float]) -> Estimate:
 @cache
 def _outer_rank(count: int) -> int:
     """Count the values that can be left out at each end while the rest cover the median at 95%."""
-    return int(np.count_nonzero(scipy.special.bdtr(np.arange(1, count), count, 0.5) <= 0.025))
+    below = np.arange(1, count)
+    log_binomials = np.cumsum(np.log((count + 1 - below) / below))
+    chances = 0.5**count + np.cumsum(np.exp(log_binomials - count * math.log(2)))
+    return int(np.count_nonzero(chances <= 0.025))
 
 
 def half_width(estimate: Estimate) -> float:

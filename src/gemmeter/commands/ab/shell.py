@@ -22,7 +22,7 @@ exec "${gemmeter_command[@]}"
 _BASH_ERROR = re.compile(r"(?m)^bash: (eval: )?line \d+: (?!warning)")
 _NAME_PYTHON = "import sys; print(sys.executable)"
 _LONGEST_S = 300
-_PACKAGES = ("torch", "numpy", "scipy", "pydantic", "cloudpickle", "lazy_loader", "psutil")
+_PACKAGES = ("torch", "numpy", "pydantic", "cloudpickle", "lazy_loader", "psutil")
 _LIST_ABSENT = (
     "import sys; from importlib.util import find_spec; "
     "print(*(name for name in sys.argv[1:] if not find_spec(name)))"

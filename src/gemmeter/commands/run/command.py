@@ -36,8 +36,8 @@ def main(
     if as_json:
         raise InputError("--json needs --against. The run itself is saved as JSON: see --out")
     with ThreadPoolExecutor(1) as beside:
-        # The view takes up to a second to load, and can do so while the worker loads PyTorch.
-        beside.submit(import_module, "gemmeter.commands.run.view")
+        # These take up to a second to load, and can do so while the worker loads PyTorch.
+        beside.map(import_module, ("gemmeter.commands.run.view", "filelock"))
         run = study.run(**given)
     return _show(run, all_rows, is_quick=bool(given.get("quick")))
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, ndtri
 
 from gemmeter.commands.fleet.analysis.summary import RowKey, Summary, Work
+from gemmeter.stats.changes import student_t
 from gemmeter.stats.grouping import grouped
-from gemmeter.stats.intervals import student_t
 
 # A handful of devices cannot show their own spread. It is pooled with the usual one, which
 # counts as this many devices, and so fades in a large group.
@@ -121,7 +121,7 @@ class Healthy(NamedTuple):
     def reach(self, chance: float) -> float:
         """Give the distance below the centre that a healthy device exceeds with this chance."""
         freedom = self.devices - 1 + USUAL_SPREAD_WEIGHT
-        return _in_logs(float(student_t(chance, freedom)) * self.deviation)
+        return _in_logs(student_t(chance, freedom) * self.deviation)
 
     def reach_of_suspect(self, chance: float) -> float:
         """Give that distance for a suspect, which is allowed nothing for the estimates' error."""
