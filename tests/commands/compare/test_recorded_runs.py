@@ -38,7 +38,7 @@ def test_five_percent_in_any_row_up_to_8192_fails(name):
     caught = []
     for start, (base, new) in enumerate(pairwise(later_half(name))):
         rows = [row for row in new.results if row.on_gpu and row.time_s and row.m <= 8192]
-        caught += [compare(base, slowed(new, row, 1.05)).exit_status == 1 for row in rows[start::7]]
+        caught += [compare(base, slowed(new, row, 1.05)).exit_status == 1 for row in rows[start::3]]
     assert sum(caught) >= 0.95 * len(caught) > 0
 
 
