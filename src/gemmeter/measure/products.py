@@ -102,9 +102,10 @@ class Session:
         self._warmed: set[str] = set()
 
     def policy(self, job: Job, kernels: set[str]) -> Policy:
-        """Decide how to sample these kernels. A kernel has one full warm-up in a run."""
+        """Decide how to sample these kernels. Only the first use in a run has a full warm-up."""
         policy, cap_s = policy_for(job.device), job.plan.time_cap_s
-        if policy.rest_ratio:  # With no governor, our kernels wait only for the clock they share.
+        if not backend_of(job.device.id).has_governor():
+            # Built-in kernels need only a discrete GPU's clock to rise, so they share one warm-up.
             kernels = {name if is_user_kernel(name) else VENDOR for name in kernels}
         if kernels <= self._warmed:
             policy = replace(policy, least_warmup_s=0)

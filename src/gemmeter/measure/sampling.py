@@ -53,7 +53,7 @@ class Policy:
 def policy_for(device: Device) -> Policy:
     if backend_of(device.id).has_governor():
         return Policy(cap_s=0.4)
-    # No rest keeps a long call under the power limit, which slows some samples more than others.
+    # A long call reaches the power limit even after a rest, so its samples scatter.
     return Policy(rest_ratio=2, overtime_s=1.4)
 
 
